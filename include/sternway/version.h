@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string_view>
+
+namespace sternway {
+
+/// "major.minor.patch"
+std::string_view version();
+
+}  // namespace sternway

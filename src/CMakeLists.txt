@@ -1,0 +1,31 @@
+# Everything but the CUDA kernels and the list of built-ins, so that the tests can link it with those kernels
+# compiled for the host.
+add_library(sternway_core OBJECT
+  base/dims.cpp base/names.cpp base/overlap.cpp
+  runtime/context.cpp runtime/cores.cpp runtime/devices.cpp runtime/host_allocator.cpp runtime/profiler.cpp
+  runtime/registry.cpp runtime/staging.cpp runtime/thread_pool.cpp
+  tensor/tensor.cpp tensor/values.cpp
+  autograd/backward.cpp autograd/tape.cpp
+  ops/add.cpp ops/assign.cpp ops/cast.cpp ops/concat.cpp ops/ctc_loss.cpp ops/frame.cpp ops/logsumexp.cpp
+  ops/operator.cpp ops/softmax.cpp ops/sum_rows.cpp ops/transfer.cpp)
+sternway_internal_target(sternway_core)
+set_source_files_properties(base/names.cpp PROPERTIES COMPILE_DEFINITIONS STERNWAY_VERSION="${PROJECT_VERSION}")
+
+# Back ends add their object libraries to this target's STERNWAY_OBJECTS property.
+set_property(TARGET sternway_core PROPERTY STERNWAY_OBJECTS $<TARGET_OBJECTS:sternway_core>)
+add_subdirectory(cpu)
+
+add_library(sternway builtins.cpp)
+add_library(sternway::sternway ALIAS sternway)
+sternway_internal_target(sternway)
+get_target_property(core_objects sternway_core STERNWAY_OBJECTS)
+target_sources(sternway PRIVATE ${core_objects})
+target_compile_features(sternway PUBLIC cxx_std_20)
+target_include_directories(sternway PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(sternway PRIVATE Threads::Threads)
+set_target_properties(sternway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+if(STERNWAY_WITH_CUDA)
+  add_subdirectory(cuda)
+endif()

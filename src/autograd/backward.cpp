@@ -1,0 +1,177 @@
+// The reverse pass. Between nodes a gradient is that of a tensor's values, dense or row-sparse over their
+// rows; splits and row numbers are put back on it for each gradient rule and for `grad()`.
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "autograd/tape.h"
+#include "base/check.h"
+#include "ops/internal.h"
+#include "sternway/ops.h"
+
+namespace sternway {
+namespace {
+
+using detail::TapeNode;
+using detail::TensorAccess;
+using detail::TensorData;
+
+constexpr std::string_view kOp = "backward";
+
+// Lets threads that run `backward` at once share leaves.
+std::mutex leaf_mutex;
+
+bool is_sparse(const Tensor& grad) { return grad.layout() == Layout::selected_rows; }
+
+Tensor made_dense(const Tensor& grad) { return is_sparse(grad) ? SelectedRows(grad).to_dense() : grad; }
+
+Tensor sum_of(const Tensor& a, const Tensor& b) {
+  if (!a.defined()) return b;
+  if (!is_sparse(a) || !is_sparse(b)) return add(made_dense(a), made_dense(b));
+  const SelectedRows first(a);
+  const SelectedRows second(b);
+  auto rows = first.rows();
+  rows.insert(rows.end(), second.rows().begin(), second.rows().end());
+  return SelectedRows(std::move(rows), concat({first.values(), second.values()}), first.height());
+}
+
+/// Checks that `grad` can be the gradient of `tensor`, and returns it as the gradient of its values.
+template <class Describe>
+Tensor gradient_of_values(const Tensor& grad, const Tensor& tensor, const Describe& describe) {
+  const bool sparse = is_sparse(grad) && tensor.layout() == Layout::dense;
+  Dims shape = grad.shape();
+  if (sparse) shape[0] = SelectedRows(grad).height();
+  if (shape != tensor.shape())
+    fail(kOp, describe(), " has shape ", shape, ", but must have ", tensor.shape());
+  if (grad.dtype() != tensor.dtype()) {
+    fail<TypeError>(kOp, describe(), " is ", grad.dtype(), ", but must be ", tensor.dtype());
+  }
+  if (sparse) return grad;
+  if (grad.layout() != Layout::dense && !detail::same_layout(grad, tensor)) {
+    fail(kOp, describe(), " is ", grad.layout(), ", but does not have the splits or rows of its ",
+         tensor.layout(), " tensor");
+  }
+  return detail::values_of(grad);
+}
+
+/// `grad` with the layout of `tensor`; only a dense tensor's may stay row-sparse.
+Tensor in_layout_of(const Tensor& grad, const Tensor& tensor, bool may_stay_sparse) {
+  if (may_stay_sparse && tensor.layout() == Layout::dense) return grad;
+  return detail::with_layout_of(made_dense(grad), tensor);
+}
+
+template <class Rule>
+void check_unchanged(const TapeNode& node, const TapeNode::Saved& saved, const std::vector<Rule>& rules) {
+  for (std::size_t i = 0; i < saved.tensors.size(); ++i) {
+    if (detail::version_of(saved.tensors[i]) == saved.versions[i]) continue;
+    fail(kOp, node.definition->name, " saved its ", detail::rule_at(rules, i).name,
+         " for the gradient, but that tensor was modified in place afterwards");
+  }
+}
+
+/// A leaf's gradient must be its own, since a caller may change it or the tensor that it came from.
+Tensor unshared(const Tensor& grad) {
+  const auto& data = TensorAccess::data(grad);
+  const bool own =
+      data.use_count() == 1 && data->storage.use_count() == 1 && data->storage->allocator != nullptr;
+  return own && !grad.requires_grad() ? grad : assign(grad);
+}
+
+class ReversePass {
+ public:
+  void send(const TapeNode::Edge& edge, const Tensor& grad) {
+    if (edge.leaf) {
+      Tensor& total = leaves_[edge.leaf];
+      total = sum_of(total, grad);
+      return;
+    }
+    Pending& pending = nodes_[edge.node->order];
+    pending.node = edge.node.get();
+    pending.grads.resize(edge.node->outputs.tensors.size());
+    Tensor& total = pending.grads[static_cast<std::size_t>(edge.output_index)];
+    total = sum_of(total, grad);
+  }
+
+  void run() {
+    while (!nodes_.empty()) differentiate(std::move(nodes_.extract(nodes_.begin()).mapped()));
+    // Every sum is made before any is stored, so a failure leaves all gradients as they were.
+    const std::lock_guard lock(leaf_mutex);
+    for (auto& [leaf, grad] : leaves_)
+      grad = leaf->grad.defined() ? sum_of(leaf->grad, grad) : unshared(grad);
+    for (auto& [leaf, grad] : leaves_) std::swap(leaf->grad, grad);
+  }
+
+ private:
+  struct Pending {
+    const TapeNode* node = nullptr;
+    std::vector<Tensor> grads;
+  };
+
+  void differentiate(Pending pending) {
+    const TapeNode& node = *pending.node;
+    const OperatorDefinition& definition = *node.definition;
+    if (definition.gradient == nullptr) {
+      fail(kOp, definition.name, " has no gradient",
+           definition.name.ends_with("_grad") ? "; second derivatives are not supported" : "");
+    }
+    check_unchanged(node, node.inputs, definition.inputs);
+    check_unchanged(node, node.outputs, definition.outputs);
+    for (std::size_t i = 0; i < pending.grads.size(); ++i) {
+      Tensor& grad = pending.grads[i];
+      if (grad.defined())
+        grad = in_layout_of(grad, node.outputs.tensors[i], definition.takes_sparse_gradients);
+    }
+
+    std::vector<bool> needed;
+    for (const auto& edge : node.edges) needed.push_back(edge.leads_anywhere());
+    std::vector<Tensor> input_grads(needed.size());
+    definition.gradient(
+        {node.inputs.tensors, node.outputs.tensors, pending.grads, node.attributes, needed, input_grads});
+
+    for (std::size_t i = 0; i < needed.size(); ++i) {
+      if (!needed[i] || !input_grads[i].defined()) continue;
+      send(node.edges[i], gradient_of_values(input_grads[i], node.inputs.tensors[i], [&] {
+             return join("the gradient of ", definition.name, " for ",
+                         detail::rule_at(definition.inputs, i).name);
+           }));
+    }
+  }
+
+  // The latest call first: by then everything that used its results has sent its share.
+  std::map<std::uint64_t, Pending, std::greater<>> nodes_;
+  std::map<std::shared_ptr<TensorData>, Tensor> leaves_;
+};
+
+}  // namespace
+
+void Tensor::backward(const Tensor& grad) const {
+  if (!requires_grad()) {
+    fail(
+        kOp,
+        "this tensor depends on none that requires a gradient; gradients never do, since second derivatives ",
+        "are not supported");
+  }
+  if (grad.defined() && grad.device() != device())
+    fail(kOp, "grad is on ", grad.device(), ", but must be on ", device());
+  const NoGradScope not_recorded;
+  const TapeNode::Edge root = detail::edge_to(*this);
+  ReversePass pass;
+  pass.send(root, grad.defined() ? gradient_of_values(grad, *this, [] { return "grad"; })
+                                 : filled(shape(), dtype(), device(), 1));
+  pass.run();
+}
+
+Tensor Tensor::grad() const {
+  view();  // throws if undefined
+  const std::lock_guard lock(leaf_mutex);
+  return data_->grad.defined() ? in_layout_of(data_->grad, *this, true) : Tensor();
+}
+
+void Tensor::clear_grad() const {
+  view();  // throws if undefined
+  Tensor dropped;
+  const std::lock_guard lock(leaf_mutex);
+  std::swap(data_->grad, dropped);
+}
+
+}  // namespace sternway

@@ -1,0 +1,80 @@
+#include "autograd/tape.h"
+
+#include <atomic>
+
+namespace sternway {
+namespace {
+
+thread_local bool recording = true;
+
+void save(detail::TapeNode::Saved& saved, const Tensor& tensor, bool elements_needed) {
+  const bool keep = elements_needed && tensor.defined();
+  saved.tensors.push_back(keep ? tensor.detach() : detail::meta_like(tensor));
+  saved.versions.push_back(keep ? detail::version_of(tensor) : 0);
+}
+
+}  // namespace
+
+NoGradScope::NoGradScope() : was_recording_(recording) { recording = false; }
+
+NoGradScope::~NoGradScope() { recording = was_recording_; }
+
+namespace detail {
+
+TapeNode::~TapeNode() {
+  // Left to their destructors, the nodes of a long chain would nest deeply enough to overflow the stack.
+  std::vector<Edge> pending = std::move(edges);
+  while (!pending.empty()) {
+    const std::shared_ptr<TapeNode> node = std::move(pending.back().node);
+    pending.pop_back();
+    if (node.use_count() != 1) continue;
+    for (Edge& edge : node->edges) pending.push_back(std::move(edge));
+    node->edges.clear();
+  }
+}
+
+TapeNode::Edge edge_to(const Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  const auto& data = TensorAccess::data(tensor);
+  return {data->is_leaf ? data : nullptr, data->node, data->output_index};
+}
+
+std::uint64_t version_of(const Tensor& tensor) {
+  return tensor.defined() ? TensorAccess::data(tensor)->storage->version.load(std::memory_order_relaxed) : 0;
+}
+
+bool is_recording() { return recording; }
+
+std::shared_ptr<TapeNode> begin_node(const OperatorDefinition& definition, std::span<const Tensor> inputs,
+                                     const Attributes& attributes) {
+  const auto differentiated = [&](std::size_t i) {
+    return inputs[i].defined() && inputs[i].requires_grad() && !rule_at(definition.inputs, i).shape_only;
+  };
+  bool wanted = false;
+  for (std::size_t i = 0; i < inputs.size(); ++i) wanted = wanted || differentiated(i);
+  if (!wanted || !recording) return nullptr;
+
+  static std::atomic<std::uint64_t> recorded{0};
+  auto node = std::make_shared<TapeNode>();
+  node->definition = &definition;
+  node->attributes = attributes.owned();
+  node->order = ++recorded;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    node->edges.push_back(differentiated(i) ? edge_to(inputs[i]) : TapeNode::Edge());
+    save(node->inputs, inputs[i], rule_at(definition.inputs, i).saved);
+  }
+  return node;
+}
+
+void finish_node(const std::shared_ptr<TapeNode>& node, std::span<const Tensor> outputs) {
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    save(node->outputs, outputs[i], rule_at(node->definition->outputs, i).saved);
+    if (!outputs[i].defined() || !is_floating(outputs[i].dtype())) continue;
+    TensorData& data = *TensorAccess::data(outputs[i]);
+    data.node = node;
+    data.output_index = static_cast<int>(i);
+  }
+}
+
+}  // namespace detail
+}  // namespace sternway

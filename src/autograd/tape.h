@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "sternway/operator.h"
+#include "tensor/tensor_data.h"
+
+namespace sternway::detail {
+
+/// One recorded call. Its results keep it alive, and it keeps alive the calls that made its inputs.
+struct TapeNode {
+  /// Where an input's gradient goes: to a leaf, to an output of an earlier call, or nowhere.
+  struct Edge {
+    std::shared_ptr<TensorData> leaf;
+    std::shared_ptr<TapeNode> node;
+    int output_index = 0;
+
+    bool leads_anywhere() const { return leaf || node; }
+  };
+
+  /// Detached tensors, so that a node never owns itself; `kMeta` where the elements are not needed.
+  struct Saved {
+    std::vector<Tensor> tensors;
+    std::vector<std::uint64_t> versions;
+  };
+
+  TapeNode() = default;
+  TapeNode(const TapeNode&) = delete;
+  TapeNode& operator=(const TapeNode&) = delete;
+  ~TapeNode();
+
+  const OperatorDefinition* definition = nullptr;
+  Attributes attributes;
+  /// Larger than that of every node that this one depends on.
+  std::uint64_t order = 0;
+  std::vector<Edge> edges;
+  Saved inputs;
+  Saved outputs;
+};
+
+/// The rule for argument `index`; a repeated last rule serves all the rest.
+template <class Rule>
+const Rule& rule_at(const std::vector<Rule>& rules, std::size_t index) {
+  return rules[std::min(index, rules.size() - 1)];
+}
+
+TapeNode::Edge edge_to(const Tensor& tensor);
+std::uint64_t version_of(const Tensor& tensor);
+
+/// False inside a `NoGradScope`.
+bool is_recording();
+
+/// The node for a call that is about to run, or null if no input needs a gradient.
+std::shared_ptr<TapeNode> begin_node(const OperatorDefinition& definition, std::span<const Tensor> inputs,
+                                     const Attributes& attributes);
+
+/// Makes the written `outputs` the results of `node`.
+void finish_node(const std::shared_ptr<TapeNode>& node, std::span<const Tensor> outputs);
+
+}  // namespace sternway::detail

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+/// Marks a function that both host code and CUDA kernels call.
+#ifdef __CUDACC__
+#define STERNWAY_HOST_DEVICE __host__ __device__
+#else
+#define STERNWAY_HOST_DEVICE
+#endif
+
+namespace sternway {
+
+using std::int64_t;
+
+/// For a >= 0 and b > 0.
+STERNWAY_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return a == 0 ? 0 : (a - 1) / b + 1; }
+STERNWAY_HOST_DEVICE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+}  // namespace sternway

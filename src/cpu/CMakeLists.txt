@@ -1,0 +1,1 @@
+target_sources(sternway_core PRIVATE backend.cpp)

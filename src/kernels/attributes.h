@@ -1,0 +1,80 @@
+#pragma once
+
+// What each built-in operator passes to its kernels. Every back end reads this page.
+//
+//   operator                   inputs                                      outputs     attributes
+//   softmax, log_softmax       x                                           y           SoftmaxOptions
+//   softmax_grad, log_..._grad y, y_grad                                   x_grad      SoftmaxOptions
+//   logsumexp                  x                                           y           LogsumexpOptions
+//   logsumexp_grad             x, y (shape only), y_grad                   x_grad      LogsumexpOptions
+//   frame                      signal                                      frames      FrameAttributes
+//   frame_grad                 frames, signal (shape only)                 signal      FrameAttributes
+//   overlap_add                frames                                      signal      FrameAttributes
+//   concat                     pieces...                                   whole       JoinAttributes
+//   split                      whole                                       pieces...   JoinAttributes
+//   concat_grad                whole, pieces... (shape only)               pieces...   JoinAttributes
+//   cast                       x                                           y           DType
+//   assign                     x                                           y
+//   add                        a, b                                        sum
+//   sum_rows                   x                                           y           RowGroups
+//   ctc_loss                   logits, targets, input_lengths?,            loss        CtcOptions
+//                              target_lengths?
+//   ctc_loss_and_grad          the same, loss_grad?                        loss, grad  CtcOptions
+//   ctc_loss_grad              saved_grad, loss_grad, input_lengths?       grad        CtcGradOptions
+#include <cstdint>
+#include <vector>
+
+#include "base/loop_nest.h"
+#include "sternway/options.h"
+#include "sternway/view.h"
+
+namespace sternway {
+
+struct FrameAttributes {
+  int64_t frame_length = 0;
+  int64_t hop_length = 0;
+  FrameOptions options;
+};
+
+/// Kernels need only `axis`: each piece has its shape, even one that is not needed.
+struct JoinAttributes {
+  /// Counted from the front.
+  int axis = 0;
+  std::vector<int64_t> sections{};
+  std::vector<bool> needed{};
+};
+
+/// Row i of the result is the sum, in order, of the input rows `sources[splits[i]]` to `sources[splits[i + 1]
+/// - 1]`. This is gather, scatter, padding and merging at once, and so is its gradient.
+struct RowGroups {
+  /// The leading axes that number the rows of the input and of the result; the remaining axes are a row.
+  Dims input_rows;
+  Dims output_rows;
+  std::vector<int64_t> sources{};
+  std::vector<int64_t> splits{};
+  /// The bytes of the element that fills the row of an empty group.
+  std::uint64_t fill = 0;
+};
+
+/// The axis that softmax and its relatives normalise; none for 0-D.
+inline AxisMask reduced_axes(const SoftmaxOptions& options, int rank) {
+  return rank == 0 ? 0 : 1U << (options.axis < 0 ? options.axis + rank : options.axis);
+}
+
+inline AxisMask reduced_axes(const LogsumexpOptions& options, int rank) {
+  AxisMask axes = options.axis.empty() ? (1U << rank) - 1 : 0;
+  for (const int64_t axis : options.axis) axes |= reduced_axes(SoftmaxOptions{static_cast<int>(axis)}, rank);
+  return axes;
+}
+
+/// The strides that spread `reduced`, with or without its kept axes, over the `rank` axes that it came from.
+inline Dims broadcast_strides(const View& reduced, AxisMask axes, int rank) {
+  const bool keepdim = reduced.rank() == rank;
+  Dims strides;
+  for (int axis = 0, kept = 0; axis < rank; ++axis) {
+    strides.push_back(has_axis(axes, axis) ? 0 : reduced.strides[keepdim ? axis : kept++]);
+  }
+  return strides;
+}
+
+}  // namespace sternway

@@ -1,0 +1,51 @@
+#pragma once
+
+// What the files of the built-in operators share.
+#include "base/check.h"
+#include "kernels/attributes.h"
+#include "runtime/registry.h"
+#include "sternway/operator.h"
+#include "sternway/ops.h"
+#include "tensor/tensor_data.h"
+
+namespace sternway {
+
+/// `register_operator` on a registry that may still be under construction.
+Operator define(Registry& registry, OperatorDefinition definition);
+
+/// Throws unless `out` can receive the result that `spec` describes.
+void check_out(std::string_view op, const Tensor& out, const OutputSpec& spec, Device device);
+
+void define_softmax(Registry& registry);
+void define_logsumexp(Registry& registry);
+void define_frame(Registry& registry);
+void define_concat(Registry& registry);
+void define_cast(Registry& registry);
+void define_assign(Registry& registry);
+void define_add(Registry& registry);
+void define_sum_rows(Registry& registry);
+void define_ctc_loss(Registry& registry);
+
+/// Checks that the argument `name` can stand for `model`, a tensor or result that `model_name` describes.
+inline void check_matches(std::string_view op, std::string_view name, const Tensor& tensor,
+                          std::string_view model_name, const OutputSpec& model) {
+  if (tensor.shape() != model.shape) {
+    fail(op, name, " has shape ", tensor.shape(), ", but must have the shape of ", model_name, ", ",
+         model.shape);
+  }
+  if (tensor.dtype() != model.dtype) {
+    fail<TypeError>(op, name, " has dtype ", tensor.dtype(), ", but must have the dtype of ", model_name,
+                    ", ", model.dtype);
+  }
+  if (tensor.layout() != Layout::dense && !detail::same_layout(tensor, model.layout_of)) {
+    fail(op, name, " is ", tensor.layout(), ", but does not have the splits or rows of ", model_name);
+  }
+}
+
+/// `shape` with another extent on `axis`.
+inline Dims with_extent(Dims shape, int axis, int64_t extent) {
+  shape[axis] = extent;
+  return shape;
+}
+
+}  // namespace sternway

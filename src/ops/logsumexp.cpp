@@ -1,0 +1,80 @@
+#include "ops/builtin.h"
+
+namespace sternway {
+namespace {
+
+OutputSpec reduced_spec(const Inference& call) {
+  const Tensor& x = call.inputs[0];
+  const auto& options = call.attributes.as<LogsumexpOptions>();
+  AxisMask named = 0;
+  for (const int64_t axis : options.axis) {
+    const int from_front = checked_axis(call.op, axis, x.shape());
+    if (has_axis(named, from_front))
+      fail(call.op, "axis is ", options.axis, ", which names axis ", from_front, " twice");
+    named |= 1U << from_front;
+  }
+
+  const AxisMask axes = reduced_axes(options, x.rank());
+  OutputSpec spec{.dtype = x.dtype()};
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (!has_axis(axes, axis)) {
+      spec.shape.push_back(x.shape()[axis]);
+    } else if (options.keepdim) {
+      spec.shape.push_back(1);
+    }
+  }
+  if (x.layout() == Layout::ragged && axes != (1U << x.rank()) - 1) {
+    if (has_axis(axes, 0)) {
+      fail(call.op, "axis is ", options.axis, ", which runs across the sequences of a ragged input of shape ",
+           x.shape(), "; leave out axis 0, reduce all axes, or pass its values");
+    }
+    spec.layout_of = x;
+  }
+  return spec;
+}
+
+void infer_logsumexp(const Inference& call) { call.outputs[0] = reduced_spec(call); }
+
+void infer_logsumexp_grad(const Inference& call) {
+  const OutputSpec reduced = reduced_spec(call);
+  check_matches(call.op, "out", call.inputs[1], "logsumexp(x)", reduced);
+  check_matches(call.op, "out_grad", call.inputs[2], "logsumexp(x)", reduced);
+  call.outputs[0] = like(call.inputs[0]);
+}
+
+void gradient(const Backward& call) {
+  call.input_grads[0] = logsumexp_grad(call.inputs[0], call.outputs[0], call.output_grads[0],
+                                       call.attributes.as<LogsumexpOptions>());
+}
+
+}  // namespace
+
+void define_logsumexp(Registry& registry) {
+  define(registry, {.name = "logsumexp",
+                    .summary = "The logarithm of the sum of exp(x) over a set of axes.",
+                    .inputs = {{.name = "x", .saved = true}},
+                    .outputs = {{.name = "out"}},
+                    .attributes = {"axis", "keepdim"},
+                    .infer = infer_logsumexp,
+                    .gradient = gradient});
+  define(registry, {.name = "logsumexp_grad",
+                    .summary = "The gradient of logsumexp.",
+                    .inputs = {{.name = "x"}, {.name = "out", .shape_only = true}, {.name = "out_grad"}},
+                    .outputs = {{.name = "x_grad"}},
+                    .attributes = {"axis", "keepdim"},
+                    .infer = infer_logsumexp_grad});
+}
+
+Tensor logsumexp(const Tensor& x, const LogsumexpOptions& options, const Tensor& out) {
+  static const Operator op = find_operator("logsumexp");
+  const bool integers = x.defined() && (x.dtype() == DType::int32 || x.dtype() == DType::int64);
+  return op({integers ? cast(x, DType::float32) : x}, Attributes(options), out);
+}
+
+Tensor logsumexp_grad(const Tensor& x, const Tensor& y, const Tensor& y_grad, const LogsumexpOptions& options,
+                      const Tensor& out) {
+  static const Operator op = find_operator("logsumexp_grad");
+  return op({x, y, y_grad}, Attributes(options), out);
+}
+
+}  // namespace sternway

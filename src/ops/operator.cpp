@@ -1,0 +1,212 @@
+// Registering operators, and the path that every call takes from tensors to a kernel.
+#include "sternway/operator.h"
+
+#include <new>
+
+#include "autograd/tape.h"
+#include "base/check.h"
+#include "base/overlap.h"
+#include "ops/builtin.h"
+#include "ops/small_vector.h"
+#include "runtime/profiler.h"
+#include "runtime/staging.h"
+
+namespace sternway {
+namespace {
+
+using detail::rule_at;
+using detail::TensorAccess;
+
+template <class Rule>
+void check_count(const OperatorDefinition& op, const char* what, const std::vector<Rule>& rules,
+                 std::size_t count) {
+  if (rules.back().repeated ? count < rules.size() : count != rules.size()) {
+    fail(op.name, "it got ", count, ' ', what, ", but needs ", rules.back().repeated ? "at least " : "",
+         rules.size());
+  }
+}
+
+/// The input that picks the kernel, after checking that the others are present and on its device.
+const Tensor& leading_input(const OperatorDefinition& op, std::span<const Tensor> inputs) {
+  const Tensor* leader = nullptr;
+  const InputRule* leader_rule = nullptr;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const InputRule& rule = rule_at(op.inputs, i);
+    if (!inputs[i].defined()) {
+      if (!rule.optional) fail(op.name, rule.name, " is missing");
+    } else if (rule.shape_only) {
+      continue;
+    } else if (leader == nullptr) {
+      leader = &inputs[i];
+      leader_rule = &rule;
+    } else if (const Device device = inputs[i].device();
+               device != leader->device() && !(rule.may_be_on_host && device == kCpu)) {
+      fail(op.name, rule.name, " is on ", device, ", but ", leader_rule->name, " is on ", leader->device(),
+           "; they must be on one device");
+    }
+  }
+  if (leader == nullptr) fail(op.name, "it needs at least one input with elements");
+  return *leader;
+}
+
+/// Null on `kMeta`, which accepts whatever some real back end does.
+Kernel kernel_for(const detail::OperatorEntry& entry, const Tensor& leader) {
+  const Backend backend = leader.device().backend;
+  const auto find = [&](Backend on) { return entry.find(on, leader.layout(), leader.dtype()); };
+  if (const Kernel kernel = find(backend)) return kernel;
+  if (backend == Backend::meta && std::any_of(kBackends.begin(), kBackends.end(), find)) return nullptr;
+  entry.fail_for_missing_kernel(backend, leader.layout(), leader.dtype());
+}
+
+/// Whether a kernel that writes straight into output `index` could spoil an input before reading it.
+bool needs_temporary(const OperatorDefinition& op, std::span<const View> inputs, const View& out,
+                     std::size_t index) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const InputRule& rule = rule_at(op.inputs, i);
+    if (!inputs[i].defined || rule.shape_only || !may_overlap(inputs[i], out)) continue;
+    if (!(rule.in_place && index == 0 && same_elements(inputs[i], out))) return true;
+  }
+  return false;
+}
+
+/// Back ends and allocators do not know which operator they serve, so its name is added here.
+template <class Work>
+void naming_failures(std::string_view op, const Work& work) {
+  try {
+    work();
+  } catch (const MemoryError& error) {
+    fail<MemoryError>(op, error.what());
+  } catch (const DeviceError& error) {
+    fail<DeviceError>(op, error.what());
+  } catch (const std::bad_alloc&) {
+    fail<MemoryError>(op, "the host is out of memory");
+  }
+}
+
+void run_kernel(const OperatorDefinition& op, Kernel kernel, const Context& context,
+                std::span<const Tensor> inputs, const Attributes& attributes,
+                std::span<const OutputSpec> specs, std::span<const Tensor> given,
+                std::span<const Tensor> results) {
+  const SmallVector<View, 6> input_views(inputs.size(),
+                                         [&](std::size_t i) { return detail::kernel_view(inputs[i]); });
+  std::vector<std::pair<std::size_t, Tensor>> temporaries;
+  bool has_work = false;
+  const SmallVector<View, 4> output_views(results.size(), [&](std::size_t i) {
+    View view = detail::kernel_view(results[i]);
+    if (!view.defined) view.shape = specs[i].shape;
+    has_work = has_work || (view.defined && view.numel() > 0);
+    if (view.defined && given[i].defined() && needs_temporary(op, input_views.span(), view, i)) {
+      const Tensor temporary = detail::allocate(op.name, context, view.shape, view.dtype);
+      view = detail::kernel_view(
+          temporaries.emplace_back(i, detail::with_layout_of(temporary, results[i])).second);
+    }
+    return view;
+  });
+  if (!has_work) return;
+  naming_failures(op.name, [&] {
+    run_profiled(op.name, kernel, {context, input_views.span(), output_views.span(), attributes});
+    for (const auto& [index, temporary] : temporaries)
+      copy_view(context, temporary.view(), results[index].view());
+  });
+}
+
+}  // namespace
+
+void check_out(std::string_view op, const Tensor& out, const OutputSpec& spec, Device device) {
+  const View& view = out.view();
+  if (view.shape != spec.shape)
+    fail(op, "out has shape ", view.shape, ", but the result has shape ", spec.shape);
+  if (view.dtype != spec.dtype)
+    fail<TypeError>(op, "out has dtype ", view.dtype, ", but the result is ", spec.dtype);
+  if (view.device != device) fail(op, "out is on ", view.device, ", but the result is on ", device);
+  if (!out.writable()) fail(op, "out is read-only");
+  if (may_overlap_itself(view)) {
+    fail(op, "out has strides ", view.strides, " on shape ", view.shape,
+         ", but its elements must not overlap");
+  }
+  if (out.layout() != Layout::dense && !detail::same_layout(out, spec.layout_of)) {
+    fail(op, "out is ", out.layout(), ", but does not have the splits or rows of the result");
+  }
+  if (TensorAccess::data(out)->is_leaf && detail::is_recording()) {
+    fail(op, "out requires a gradient, so it cannot be overwritten while the tape records; detach it first");
+  }
+}
+
+const OperatorDefinition& Operator::definition() const { return *entry_->definition; }
+
+void Operator::apply(std::span<const Tensor> inputs, const Attributes& attributes,
+                     std::span<Tensor> outputs) const {
+  const OperatorDefinition& op = definition();
+  check_count(op, "inputs", op.inputs, inputs.size());
+  check_count(op, "outputs", op.outputs, outputs.size());
+  const Tensor& leader = leading_input(op, inputs);
+  const Kernel kernel = kernel_for(*entry_, leader);
+  SmallVector<OutputSpec, 2> spec_storage(outputs.size(), [](std::size_t) { return OutputSpec(); });
+  const auto specs = spec_storage.span();
+  op.infer({op.name, inputs, attributes, specs});
+
+  const Context context = current_context(leader.device());
+  const SmallVector<Tensor, 2> result_storage(outputs.size(), [&](std::size_t i) {
+    const OutputSpec& spec = specs[i];
+    if (!spec.needed) return Tensor();
+    const Tensor& model = spec.layout_of;
+    if (model.defined() && model.layout() != Layout::dense &&
+        (spec.shape.empty() || spec.shape[0] != model.shape()[0])) {
+      fail(op.name, "a result of shape ", spec.shape, " cannot take the layout of a value with ",
+           model.shape()[0], " rows");
+    }
+    if (outputs[i].defined()) check_out(op.name, outputs[i], spec, context.device);
+    return detail::with_layout_of(
+        outputs[i].defined() ? outputs[i] : detail::allocate(op.name, context, spec.shape, spec.dtype),
+        model);
+  });
+  const auto results = result_storage.span();
+
+  const auto node = detail::begin_node(op, inputs, attributes);
+  if (kernel != nullptr) run_kernel(op, kernel, context, inputs, attributes, specs, outputs, results);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].defined() && results[i].defined()) {
+      // Whatever produced the old contents no longer describes the tensor.
+      outputs[i].mark_modified();
+      TensorAccess::data(outputs[i])->node.reset();
+    }
+    outputs[i] = results[i];
+  }
+  if (node) detail::finish_node(node, results);
+}
+
+Tensor Operator::operator()(std::initializer_list<Tensor> inputs, const Attributes& attributes,
+                            const Tensor& out) const {
+  Tensor result = out;
+  apply({inputs.begin(), inputs.size()}, attributes, {&result, 1});
+  return result;
+}
+
+Operator define(Registry& registry, OperatorDefinition definition) {
+  const auto repeats_early = [](const auto& rules) {
+    return std::any_of(rules.begin(), rules.end() - 1, [](const auto& rule) { return rule.repeated; });
+  };
+  const std::string name = definition.name;
+  if (name.empty() || definition.inputs.empty() || definition.outputs.empty() ||
+      definition.infer == nullptr) {
+    fail("register_operator", "'", name, "' needs a name, an input, an output and a shape rule");
+  }
+  if (repeats_early(definition.inputs) || repeats_early(definition.outputs)) {
+    fail("register_operator", "'", name, "' may repeat only its last input and its last output");
+  }
+  return Operator(registry.add_operator(name, std::make_shared<OperatorDefinition>(std::move(definition))));
+}
+
+Operator register_operator(OperatorDefinition definition) {
+  return define(Registry::instance(), std::move(definition));
+}
+
+Operator find_operator(std::string_view name) { return Operator(Registry::instance().entry(name)); }
+
+std::vector<Operator> operators() {
+  std::vector<Operator> all;
+  for (const auto* entry : Registry::instance().entries()) all.emplace_back(*entry);
+  return all;
+}
+
+}  // namespace sternway

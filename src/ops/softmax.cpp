@@ -1,0 +1,79 @@
+// softmax, log_softmax and their gradients.
+#include "ops/builtin.h"
+
+namespace sternway {
+namespace {
+
+void infer_softmax(const Inference& call) {
+  const Tensor& x = call.inputs[0];
+  const int axis = call.attributes.as<SoftmaxOptions>().axis;
+  if (checked_axis(call.op, axis, x.shape()) == 0 && x.layout() == Layout::ragged) {
+    fail(call.op, "axis is ", axis, ", which runs across the sequences of a ragged input of shape ",
+         x.shape(), "; use another axis, or pass its values");
+  }
+  call.outputs[0] = like(x);
+}
+
+void infer_softmax_grad(const Inference& call) {
+  infer_softmax(call);
+  check_matches(call.op, "out_grad", call.inputs[1], "out", call.outputs[0]);
+}
+
+template <Tensor (*Grad)(const Tensor&, const Tensor&, int, const Tensor&)>
+void gradient(const Backward& call) {
+  call.input_grads[0] =
+      Grad(call.outputs[0], call.output_grads[0], call.attributes.as<SoftmaxOptions>().axis, {});
+}
+
+OperatorDefinition forward_definition(std::string name, std::string summary,
+                                      std::vector<std::string> attributes, void (*rule)(const Backward&)) {
+  return {.name = std::move(name),
+          .summary = std::move(summary),
+          .inputs = {{.name = "x", .in_place = true}},
+          .outputs = {{.name = "out", .saved = true}},
+          .attributes = std::move(attributes),
+          .infer = infer_softmax,
+          .gradient = rule};
+}
+
+OperatorDefinition grad_definition(const std::string& forward) {
+  return {.name = forward + "_grad",
+          .summary = "The gradient of " + forward + ", from its result.",
+          .inputs = {{.name = "out", .in_place = true}, {.name = "out_grad", .in_place = true}},
+          .outputs = {{.name = "x_grad"}},
+          .attributes = {"axis"},
+          .infer = infer_softmax_grad};
+}
+
+}  // namespace
+
+void define_softmax(Registry& registry) {
+  define(registry, forward_definition("softmax", "exp(x) divided by its sum along an axis.", {"axis", "safe"},
+                                      gradient<softmax_grad>));
+  define(registry, forward_definition("log_softmax", "x minus its logsumexp along an axis.", {"axis"},
+                                      gradient<log_softmax_grad>));
+  define(registry, grad_definition("softmax"));
+  define(registry, grad_definition("log_softmax"));
+}
+
+Tensor softmax(const Tensor& x, const SoftmaxOptions& options, const Tensor& out) {
+  static const Operator op = find_operator("softmax");
+  return op({x}, Attributes(options), out);
+}
+
+Tensor softmax_grad(const Tensor& y, const Tensor& y_grad, int axis, const Tensor& out) {
+  static const Operator op = find_operator("softmax_grad");
+  return op({y, y_grad}, Attributes(SoftmaxOptions{axis}), out);
+}
+
+Tensor log_softmax(const Tensor& x, int axis, const Tensor& out) {
+  static const Operator op = find_operator("log_softmax");
+  return op({x}, Attributes(SoftmaxOptions{axis}), out);
+}
+
+Tensor log_softmax_grad(const Tensor& y, const Tensor& y_grad, int axis, const Tensor& out) {
+  static const Operator op = find_operator("log_softmax_grad");
+  return op({y, y_grad}, Attributes(SoftmaxOptions{axis}), out);
+}
+
+}  // namespace sternway

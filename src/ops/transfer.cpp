@@ -1,0 +1,80 @@
+// Moving elements between the host and devices.
+#include "autograd/tape.h"
+#include "ops/builtin.h"
+#include "ops/internal.h"
+#include "runtime/staging.h"
+
+namespace sternway {
+namespace {
+
+/// A copy of the elements on another device, off the tape.
+Tensor copied_to(const Tensor& tensor, Device device) {
+  const Device source = tensor.device();
+  if (device == kMeta) return detail::meta_like(tensor);
+  if (source == kMeta) fail("to", "a tensor on meta has no elements to bring to ", device);
+  if (source != kCpu && device != kCpu) return copied_to(copied_to(tensor, kCpu), device);
+
+  const Context from = current_context(source);
+  const Context to = current_context(device);
+  const Tensor copy = detail::allocate("to", to, tensor.shape(), tensor.dtype());
+  if (const auto bytes = static_cast<std::size_t>(tensor.numel() * size_of(tensor.dtype())); bytes > 0) {
+    Scratch scratch(from);
+    const View elements = packed(from, scratch, tensor.view());
+    if (device == kCpu) {
+      runtime_of(source).copy_to_host(from, copy.view().data(), elements.data(), bytes);
+    } else {
+      runtime_of(device).copy_to_device(to, copy.view().data(), elements.data(), bytes);
+    }
+  }
+  return detail::with_layout_of(copy, tensor);
+}
+
+// It spans two devices, so it has no kernel and is not in the registry; the tape needs only its gradient.
+const OperatorDefinition& transfer_definition() {
+  static const auto* const definition = new OperatorDefinition{
+      .name = "to",
+      .inputs = {{.name = "x"}},
+      .outputs = {{.name = "out"}},
+      .gradient =
+          [](const Backward& call) {
+            call.input_grads[0] = call.output_grads[0].to(call.attributes.as<Device>());
+          },
+      .takes_sparse_gradients = true};
+  return *definition;
+}
+
+}  // namespace
+
+Tensor Tensor::to(Device target) const {
+  const Device source = device();
+  if (target == source) return *this;
+  Tensor copy = copied_to(*this, target);
+  if (const auto node = detail::begin_node(transfer_definition(), {this, 1}, Attributes(source))) {
+    detail::finish_node(node, {&copy, 1});
+  }
+  return copy;
+}
+
+Tensor Tensor::packed_on_host(DType wanted) const { return cast(detach().to(kCpu), wanted); }
+
+double Tensor::item() const {
+  if (numel() != 1) fail("item", "the tensor has shape ", shape(), ", but must hold one element");
+  return *packed_on_host(DType::float64).data<double>();
+}
+
+Tensor filled(const Dims& shape, DType dtype, Device device, double value) {
+  Tensor result = Tensor::empty(shape, dtype, device);
+  if (device == kMeta) return result;
+  const Tensor element = cast(Tensor::from_values<double>({value}), dtype).to(device);
+  View everywhere = element.view();
+  everywhere.shape = everywhere.strides = shape;
+  for (int axis = 0; axis < shape.size(); ++axis) everywhere.strides[axis] = 0;
+  copy_view(current_context(device), everywhere, result.view());
+  return result;
+}
+
+Tensor Tensor::zeros(const Dims& shape, DType dtype, Device device) {
+  return filled(shape, dtype, device, 0);
+}
+
+}  // namespace sternway

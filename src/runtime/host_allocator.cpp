@@ -1,0 +1,142 @@
+#include "runtime/host_allocator.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <bit>
+#include <cstdlib>
+#include <new>
+
+#include "runtime/environment.h"
+
+namespace sternway {
+namespace {
+
+constexpr std::size_t kAlignment = 64;
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+constexpr std::size_t kLargestRequest = std::size_t{1} << 62;
+
+struct SizeClass {
+  std::size_t index;
+  std::size_t bytes;
+};
+
+// Four classes to each power of two, so a block is less than a quarter larger than its request.
+SizeClass size_class(std::size_t bytes) {
+  const std::size_t last = std::max(bytes, kAlignment) - 1;
+  const auto shift = static_cast<std::size_t>(std::bit_width(last)) - 3;
+  const std::size_t quarters = last >> shift;
+  return {shift * 4 + quarters - 4, (quarters + 1) << shift};
+}
+
+void* allocate_from_system(std::size_t bytes) {
+  const bool huge = bytes >= 2 * kHugePage;
+  void* buffer = nullptr;
+  if (posix_memalign(&buffer, huge ? kHugePage : kAlignment, bytes) != 0) return nullptr;
+#ifdef MADV_HUGEPAGE
+  if (huge) madvise(buffer, bytes, MADV_HUGEPAGE);  // only a hint
+#endif
+  return buffer;
+}
+
+}  // namespace
+
+struct HostAllocator::IdleBlock {
+  struct Links {
+    IdleBlock* newer = nullptr;
+    IdleBlock* older = nullptr;
+  };
+
+  SizeClass size;
+  Links in_age;
+  Links in_class;
+
+  void push(List& list, Links IdleBlock::*links) {
+    (this->*links).older = list.newest;
+    (list.newest != nullptr ? (list.newest->*links).newer : list.oldest) = this;
+    list.newest = this;
+  }
+
+  void unlink(List& list, Links IdleBlock::*links) const {
+    const Links& mine = this->*links;
+    (mine.newer != nullptr ? (mine.newer->*links).older : list.newest) = mine.older;
+    (mine.older != nullptr ? (mine.older->*links).newer : list.oldest) = mine.newer;
+  }
+};
+
+void* HostAllocator::allocate(std::size_t bytes, void* /*stream*/) {
+  void* buffer = nullptr;
+  if (bytes <= kLargestRequest) {
+    const SizeClass size = size_class(bytes);
+    {
+      const std::lock_guard lock(mutex_);
+      if (IdleBlock* block = by_class_[size.index].newest) {
+        remove(block);
+        return block;
+      }
+    }
+    // A block that will never be cached need not be rounded up.
+    const std::size_t wanted = size.bytes > cache_limit_ ? bytes : size.bytes;
+    buffer = allocate_from_system(wanted);
+    if (buffer == nullptr) {
+      empty_cache();
+      buffer = allocate_from_system(wanted);
+    }
+  }
+  if (buffer == nullptr) throw MemoryError(join("cannot allocate ", bytes, " bytes on cpu"));
+  return buffer;
+}
+
+void HostAllocator::deallocate(void* buffer, std::size_t bytes, void* /*stream*/) noexcept {
+  const SizeClass size = size_class(bytes);
+  if (size.bytes > cache_limit_) {
+    std::free(buffer);
+    return;
+  }
+  static_assert(sizeof(IdleBlock) <= kAlignment);
+  const std::lock_guard lock(mutex_);
+  shrink_to(cache_limit_ - size.bytes);
+  auto* block = new (buffer) IdleBlock{size, {}, {}};
+  block->push(by_age_, &IdleBlock::in_age);
+  block->push(by_class_[size.index], &IdleBlock::in_class);
+  cached_bytes_ += size.bytes;
+}
+
+void HostAllocator::remove(IdleBlock* block) noexcept {
+  block->unlink(by_age_, &IdleBlock::in_age);
+  block->unlink(by_class_[block->size.index], &IdleBlock::in_class);
+  cached_bytes_ -= block->size.bytes;
+}
+
+void HostAllocator::shrink_to(std::size_t bytes) noexcept {
+  for (IdleBlock* block = by_age_.oldest; cached_bytes_ > bytes;) {
+    IdleBlock* const next = block->in_age.newer;
+    remove(block);
+    std::free(block);
+    block = next;
+  }
+}
+
+void HostAllocator::empty_cache() noexcept {
+  const std::lock_guard lock(mutex_);
+  shrink_to(0);
+}
+
+std::size_t HostAllocator::cached_bytes() {
+  const std::lock_guard lock(mutex_);
+  return cached_bytes_;
+}
+
+HostAllocator& host_allocator() {
+  static HostAllocator* const allocator = [] {
+    const auto megabytes = integer_setting("STERNWAY_CACHE_MB", 1024, 0, std::int64_t{1} << 30);
+    static auto* const fresh = new HostAllocator(static_cast<std::size_t>(megabytes) << 20);
+    // Held across fork, so that the child never inherits the lock from a thread that it does not have.
+    const auto unlock = [] { fresh->mutex_.unlock(); };
+    pthread_atfork([] { fresh->mutex_.lock(); }, unlock, unlock);
+    return fresh;
+  }();
+  return *allocator;
+}
+
+}  // namespace sternway
