@@ -2,6 +2,13 @@
 
 namespace sternway::cpu {
 
-void register_backend(Registry& /*registry*/) {}
+void register_backend(Registry& registry) {
+  register_assign(registry);
+  register_cast(registry);
+  register_concat(registry);
+  register_frame(registry);
+  register_overlap_add(registry);
+  register_sums(registry);
+}
 
 }  // namespace sternway::cpu

@@ -1,0 +1,123 @@
+// concat, split and concat_grad: copies between a whole and its pieces.
+#include <bit>
+
+#include "cpu/backend.h"
+#include "cpu/copy.h"
+#include "cpu/instruction_set.h"
+#include "cpu/loops/copy.h"
+#include "cpu/parallel.h"
+#include "kernels/attributes.h"
+
+namespace sternway::cpu {
+namespace {
+
+/// Every piece visits a block of the whole in turn, so the block should stay in L1 ...
+constexpr int64_t kBlockBytes = 24 << 10;
+/// ... unless that leaves a narrow piece too few rows to repay its call.
+constexpr int64_t kLeastBytesPerVisit = 384;
+/// Rows wider than this gain nothing from being visited together.
+constexpr int64_t kWidePieceBytes = 16 << 10;
+
+enum class Direction : std::uint8_t { join, cut };
+
+/// A whole and its pieces, all contiguous, as `rows` rows that each hold one run of every piece.
+struct Interleaving {
+  const View& whole;
+  std::span<const View> pieces;
+  Direction direction;
+  int axis;
+  int64_t rows;
+  /// Per step along the axis.
+  int64_t step_bytes;
+
+  int64_t row_bytes() const { return whole.shape[axis] * step_bytes; }
+
+  /// Copies `count` rows from `first` on.
+  void copy_rows(int64_t first, int64_t count) const {
+    const auto copy_runs = loops<CopyLoops>().copy_runs;
+    const int64_t stride = row_bytes();
+    const bool stream = rows * stride >= kStreamingBytes;
+    const bool has_next = first + 2 * count <= rows;
+    int64_t start = 0;
+    for (const View& piece : pieces) {
+      const int64_t bytes = piece.shape[axis] * step_bytes;
+      if (piece.defined && bytes > 0) {
+        const auto copy = [&](int64_t row, int64_t runs, int64_t moved) {
+          std::byte* const in_whole = whole.data() + row * stride + start;
+          std::byte* const in_piece = piece.data() + row * bytes;
+          copy_runs(direction == Direction::join
+                        ? CopyRuns{in_piece, in_whole, runs, moved, bytes, stride, stream}
+                        : CopyRuns{in_whole, in_piece, runs, moved, stride, bytes, stream});
+        };
+        // A short run is rounded up to one move of fixed size. What spills over is overwritten by the next
+        // piece of the whole, or by the next row of the piece, as long as there is one.
+        const auto rounded = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(bytes)));
+        if (bytes < 32 && rounded != bytes && start + rounded <= stride && count > 1) {
+          const int64_t exact = direction == Direction::join && first + count < rows ? 0 : 1;
+          copy(first, count - exact, rounded);
+          if (exact != 0) copy(first + count - 1, 1, bytes);
+        } else {
+          copy(first, count, bytes);
+        }
+        // Many narrow pieces are more streams than the hardware follows.
+        if (has_next && bytes < 128) {
+          prefetch(piece.data() + (first + count) * bytes, count * bytes);
+          prefetch(whole.data() + (first + count) * stride + count * start, count * bytes);
+        }
+      }
+      start += bytes;
+    }
+  }
+
+  static void prefetch(const std::byte* data, int64_t bytes) {
+    for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(data + i, 0, 2);
+  }
+};
+
+void copy_piece_by_piece(const Context& context, const View& whole, std::span<const View> pieces, int axis,
+                         Direction direction) {
+  const int64_t size = size_of(whole.dtype);
+  int64_t start = 0;
+  for (const View& piece : pieces) {
+    if (piece.defined && piece.numel() > 0) {
+      const Strided part{whole.data() + start * whole.strides[axis] * size, whole.strides};
+      const Strided own{piece.data(), piece.strides};
+      const bool joins = direction == Direction::join;
+      copy_box(context, piece.shape, size, joins ? own : part, joins ? part : own);
+    }
+    start += piece.shape[axis];
+  }
+}
+
+void copy_pieces(const KernelCall& call, const View& whole, std::span<const View> pieces,
+                 Direction direction) {
+  const int axis = call.attributes.as<JoinAttributes>().axis;
+  const int64_t step_bytes = whole.shape.product(axis + 1, whole.rank()) * size_of(whole.dtype);
+  const Interleaving job{whole, pieces, direction, axis, whole.shape.product(0, axis), step_bytes};
+  const int64_t mean_bytes = ceil_div(job.row_bytes(), std::ssize(pieces));
+  const auto is_plain = [](const View& view) { return !view.defined || view.is_contiguous(); };
+  if (mean_bytes >= kWidePieceBytes || !is_plain(whole) ||
+      !std::all_of(pieces.begin(), pieces.end(), is_plain)) {
+    return copy_piece_by_piece(call.context, whole, pieces, axis, direction);
+  }
+
+  if (job.rows * job.row_bytes() <= kBlockBytes) return job.copy_rows(0, job.rows);
+  const int64_t block = std::max(kBlockBytes / job.row_bytes(), ceil_div(kLeastBytesPerVisit, mean_bytes));
+  const Work work{ceil_div(job.rows, block), nanoseconds_to_copy(block * job.row_bytes())};
+  parallel_for(call.context, work, [&](int64_t item, std::byte* /*scratch*/) {
+    job.copy_rows(item * block, std::min(block, job.rows - item * block));
+  });
+}
+
+void join(const KernelCall& call) { copy_pieces(call, call.outputs[0], call.inputs, Direction::join); }
+void cut(const KernelCall& call) { copy_pieces(call, call.inputs[0], call.outputs, Direction::cut); }
+
+}  // namespace
+
+void register_concat(Registry& registry) {
+  registry.add_kernel("concat", Backend::cpu, Layout::any, kAllDTypes, join);
+  registry.add_kernel("concat_grad", Backend::cpu, Layout::any, kAllDTypes, cut);
+  registry.add_kernel("split", Backend::cpu, Layout::any, kAllDTypes, cut);
+}
+
+}  // namespace sternway::cpu

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "base/loop_nest.h"
+#include "sternway/context.h"
+#include "sternway/view.h"
+
+namespace sternway::cpu {
+
+/// A result of this size would leave nothing useful in the cache, so its long runs are written past it.
+inline constexpr int64_t kStreamingBytes = int64_t{32} << 20;
+
+/// Elements on a grid whose shape is given separately. Strides are in elements.
+struct Strided {
+  void* data;
+  Dims strides;
+};
+
+/// Copies a box of elements of `size` bytes on this thread. Source and target do not overlap.
+void copy_box(const Dims& shape, int64_t size, const Strided& source, const Strided& target);
+
+/// The same on the context's threads.
+void copy_box(const Context& context, const Dims& shape, int64_t size, const Strided& source,
+              const Strided& target);
+
+/// Sets a box to zero, on the context's threads.
+void zero_box(const Context& context, const Dims& shape, int64_t size, const Strided& target);
+
+}  // namespace sternway::cpu

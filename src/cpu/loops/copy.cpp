@@ -1,0 +1,230 @@
+#include "cpu/loops/copy.h"
+
+#include "cpu/loops/simd_memory.h"
+#include "cpu/loops/simd_transpose.h"
+
+namespace sternway::cpu {
+namespace STERNWAY_ISA {
+namespace {
+
+/// From here on the C library's copy repays its call.
+constexpr int64_t kLibraryCopyBytes = 4096;
+/// Shorter runs have too few whole cache lines to stream.
+constexpr int64_t kStreamedRunBytes = 512;
+/// Source lines per pass of a transpose: few enough to stay in L2, and enough to write long runs.
+constexpr int64_t kTransposedLines = 1024;
+
+template <class Move>
+STERNWAY_INLINE void for_each_run(const CopyRuns& runs, const Move& move) {
+  const auto [source, target, rows, bytes, source_stride, target_stride, stream] = runs;
+#pragma GCC unroll 2
+  for (int64_t row = 0; row < rows; ++row) {
+    move(static_cast<char*>(target) + row * target_stride,
+         static_cast<const char*>(source) + row * source_stride);
+  }
+}
+
+/// Runs of up to 2 * `Size` - 1 bytes take one move of fixed size, or two that overlap.
+template <int Size>
+void copy_short_runs(const CopyRuns& runs) {
+  const int64_t rest = runs.bytes - Size;
+  if (rest == 0) {
+    for_each_run(runs, [](char* to, const char* from) { std::memcpy(to, from, Size); });
+  } else if constexpr (Size > 1) {
+    if (rest < 0) return copy_short_runs<Size / 2>(runs);
+    for_each_run(runs, [rest](char* to, const char* from) {
+      store_bits(to, load_bits<Vector<char, Size>>(from));
+      store_bits(to + rest, load_bits<Vector<char, Size>>(from + rest));
+    });
+  }
+}
+
+void stream_run(char* to, const char* from, int64_t bytes) {
+  auto done = static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(to) % kCacheLineBytes);
+  copy_few_bytes<kCacheLineBytes / 2, 1>(to, from, done);
+  for (; done + kCacheLineBytes <= bytes; done += kCacheLineBytes) stream_line(to + done, from + done);
+  copy_few_bytes<kCacheLineBytes / 2, 1>(to + done, from + done, bytes - done);
+}
+
+void copy_runs(const CopyRuns& runs) {
+  using Bytes = Vector<char>;
+  const int64_t bytes = runs.bytes;
+  if (bytes < 2 * kVectorBytes) return copy_short_runs<kVectorBytes>(runs);
+  if (runs.stream && bytes >= kStreamedRunBytes) {
+    for_each_run(runs, [bytes](char* to, const char* from) { stream_run(to, from, bytes); });
+    return finish_streaming();
+  }
+  if (bytes >= kLibraryCopyBytes) {
+    return for_each_run(runs, [bytes](char* to, const char* from) { std::memcpy(to, from, bytes); });
+  }
+  const int64_t next_source = runs.source_stride;
+  const int64_t next_target = runs.target_stride;
+  for_each_run(runs, [=](char* to, const char* from) {
+    const auto move_two = [&](int64_t at) {
+      store_bits(to + at, load_bits<Bytes>(from + at));
+      store_bits(to + at + kVectorBytes, load_bits<Bytes>(from + at + kVectorBytes));
+    };
+    const int64_t last = bytes - 2 * kVectorBytes;
+    for (int64_t at = 0; at < last; at += 2 * kVectorBytes) {
+      prefetch(from, next_source + at);
+      prefetch(to, next_target + at);
+      move_two(at);
+    }
+    move_two(last);
+  });
+}
+
+/// target[i * target_stride + line] = source[line * source_stride + i] for i below `width`.
+template <class Word>
+struct Transposition {
+  const Word* source;
+  Word* target;
+  int64_t lines;
+  int64_t width;
+  int64_t source_stride;
+  int64_t target_stride;
+};
+
+/// One block from each of the lines that lie `stride` apart. Loading them in place saves the shuffles that
+/// cross blocks.
+template <class V, class Word>
+STERNWAY_INLINE V load_blocks(const Word* source, int64_t stride) {
+  if constexpr (sizeof(V) <= 16) {
+    return load_bits<V>(source);
+  } else {
+    using Half = Vector<Word, kLanesOf<V> / 2>;
+    return join_halves(load_blocks<Half>(source, stride),
+                       load_blocks<Half>(source + sizeof(Half) / 16 * stride, stride));
+  }
+}
+
+/// In tiles of `Lines` lines by one block; those at the edges overlap their neighbours.
+template <int Lines, class Word>
+void transpose_tiles(const Transposition<Word>& job) {
+  using V = Vector<Word, Lines>;
+  constexpr int kBlock = kBlockLanes<V>;
+  // A strip fills few enough target rows at once for the cache's ways and its write streams.
+  constexpr int kStrip = kBlock < 8 ? 8 : kBlock;
+  const auto [source, target, lines, width, source_stride, target_stride] = job;
+  for (int64_t first = 0; first < lines; first += kTransposedLines) {
+    const int64_t end = min(first + kTransposedLines, lines);
+    for (int64_t strip = 0; strip < width; strip += kStrip) {
+      const int64_t strip_end = min(strip + kStrip, width);
+      for (int64_t step = first; step < end; step += Lines) {
+        const int64_t line = min(step, lines - Lines);
+        for (int64_t block = strip; block < strip_end; block += kBlock) {
+          const int64_t i = min(block, width - kBlock);
+          const Word* const from = source + line * source_stride + i;
+          Word* const to = target + i * target_stride + line;
+          V tile[kBlock];
+          STERNWAY_UNROLL
+          for (int k = 0; k < kBlock; ++k) {
+            tile[k] = load_blocks<V>(from + k * source_stride, kBlock * source_stride);
+          }
+          transpose_blocks(tile);
+          STERNWAY_UNROLL
+          for (int k = 0; k < kBlock; ++k) {
+            prefetch(to, (k + kStrip) * target_stride);
+            store_bits(to + k * target_stride, tile[k]);
+          }
+        }
+      }
+    }
+  }
+}
+
+// With a constant stride, the compiler turns these two into shuffles.
+template <int Stride, class Word>
+void gather_every(const Word* __restrict source, Word* __restrict target, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) target[i] = source[i * Stride];
+}
+
+template <int Lines, class Word>
+void interleave_lines(const Word* __restrict source, int64_t stride, Word* __restrict target, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    for (int line = 0; line < Lines; ++line) target[i * Lines + line] = source[line * stride + i];
+  }
+}
+
+/// False if the shape is too thin for any vector loop.
+template <class Word>
+bool try_transpose(const Transposition<Word>& job) {
+  constexpr int kBlock = kBlockLanes<Vector<Word>>;
+  if (job.width >= kBlock && job.lines >= kLanes<Word>) {
+    transpose_tiles<kLanes<Word>>(job);
+  } else if (job.width >= kBlock && job.lines >= kBlock) {
+    transpose_tiles<kBlock>(job);
+  } else if (job.width >= 4 && job.lines >= 4) {
+    transpose_tiles<(kBlock < 4 ? kBlock : 4)>(job);
+  } else if (job.lines == 2 && job.target_stride == 2) {
+    interleave_lines<2>(job.source, job.source_stride, job.target, job.width);
+  } else if (job.lines == 3 && job.target_stride == 3) {
+    interleave_lines<3>(job.source, job.source_stride, job.target, job.width);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+template <class Word>
+void copy_line(const Word* source, int64_t source_stride, Word* target, int64_t target_stride,
+               int64_t count) {
+  if (target_stride == 1) {
+    if (source_stride == 2) return gather_every<2>(source, target, count);
+    if (source_stride == 3) return gather_every<3>(source, target, count);
+    if (source_stride == -1) return gather_every<-1>(source, target, count);
+    if (source_stride == 0) return gather_every<0>(source, target, count);
+  }
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) target[i * target_stride] = source[i * source_stride];
+}
+
+template <class Word>
+void copy_plane(const CopyPlane& plane) {
+  constexpr int64_t kSize = sizeof(Word);
+  const auto [from, to, rows, columns, source_row, source_column, target_row, target_column, stream] = plane;
+  const auto* const source = static_cast<const Word*>(from);
+  auto* const target = static_cast<Word*>(to);
+  if (target_column == 1 && source_column == 1) {
+    return copy_runs({from, to, rows, columns * kSize, source_row * kSize, target_row * kSize, stream});
+  }
+  if (target_column == 1 && source_row == 1 &&
+      try_transpose<Word>({source, target, columns, rows, source_column, target_row})) {
+    return;
+  }
+
+  // The longer side goes innermost, in pieces that the other side finds in the cache.
+  constexpr int64_t kPiece = 1024;
+  if (columns >= 8 || columns >= rows) {
+    const int64_t piece = rows > 1 && rows < 8 ? kPiece : columns;
+    for (int64_t first = 0; first < columns; first += piece) {
+      for (int64_t row = 0; row < rows; ++row) {
+        copy_line(source + row * source_row + first * source_column, source_column,
+                  target + row * target_row + first * target_column, target_column,
+                  min(piece, columns - first));
+      }
+    }
+  } else {
+    for (int64_t first = 0; first < rows; first += kPiece) {
+      for (int64_t column = 0; column < columns; ++column) {
+        copy_line(source + first * source_row + column * source_column, source_row,
+                  target + first * target_row + column * target_column, target_row,
+                  min(kPiece, rows - first));
+      }
+    }
+  }
+}
+
+constexpr CopyLoops kLoops{{copy_plane<std::uint8_t>, copy_plane<std::uint16_t>, copy_plane<std::uint32_t>,
+                            copy_plane<std::uint64_t>},
+                           copy_runs};
+
+}  // namespace
+}  // namespace STERNWAY_ISA
+
+template <>
+const CopyLoops& compiled_loops<CopyLoops, STERNWAY_ISA::kInstructionSet>() {
+  return STERNWAY_ISA::kLoops;
+}
+
+}  // namespace sternway::cpu

@@ -1,0 +1,166 @@
+#pragma once
+
+// exp and log of float and double vectors. NaN always gives NaN. tests/cpu_math_test.cpp checks the bounds.
+#include "cpu/loops/simd.h"
+
+namespace sternway::cpu::STERNWAY_ISA {
+
+template <class Real>
+struct Format;
+
+template <>
+struct Format<float> {
+  static constexpr int kMantissaBits = 23;
+  static constexpr int kExponentBias = 127;
+  static constexpr float kLargest = __FLT_MAX__;
+  static constexpr float kSmallestNormal = __FLT_MIN__;
+  // The high part is short enough that its product with any exponent is exact.
+  static constexpr float kLn2High = 0.693359375F;
+  static constexpr float kLn2Low = -2.1219444e-4F;
+  /// (exp(r) - 1) / r, highest power first: minimax for |r| <= ln(2) / 2, off by 9.3e-8 of exp(r).
+  static constexpr float kExpSeries[] = {0.008290229F, 0.041898392F, 0.1666764F, 0.49999145F, 0.9999997F};
+  static constexpr int kLogTerms = 4;
+};
+
+template <>
+struct Format<double> {
+  static constexpr int kMantissaBits = 52;
+  static constexpr int kExponentBias = 1023;
+  static constexpr double kLargest = __DBL_MAX__;
+  static constexpr double kSmallestNormal = __DBL_MIN__;
+  static constexpr double kLn2High = 0x1.62e42feep-1;
+  static constexpr double kLn2Low = 1.9082149292705877e-10;
+  /// A Chebyshev fit, off by 2e-17.
+  static constexpr double kExpSeries[] = {2.5105312729622103e-08,
+                                          2.7626495546432196e-07,
+                                          2.755725517000089e-06,
+                                          2.4801504014426906e-05,
+                                          0.0001984126987500228,
+                                          0.0013888888932751,
+                                          0.008333333333326084,
+                                          0.04166666666657239,
+                                          0.1666666666666667,
+                                          0.5000000000000006,
+                                          1.0};
+  static constexpr int kLogTerms = 10;
+};
+
+template <class Real>
+inline constexpr Real kInfinity = static_cast<Real>(__builtin_inf());
+
+inline constexpr double kLn2 = 0.6931471805599453;
+
+/// Adding this to a number of small magnitude rounds it, and leaves the integer in the low bits of the sum.
+template <class Real>
+inline constexpr Real kRounder = static_cast<Real>(3ULL << (Format<Real>::kMantissaBits - 1));
+
+/// Splits exp(x) into a factor in [0.70, 1.42], which replaces x, and 2^n, where `rounded` becomes
+/// kRounder + Offset + n. For |n| < 2^15. Each step is taken for all `N` vectors before the next, since the
+/// chain of one is longer than a CPU looks ahead.
+template <int Offset, int N, class V>
+STERNWAY_INLINE void split_exp(V (&x)[N], V (&rounded)[N]) {
+  using Real = Lane<V>;
+  using F = Format<Real>;
+  const V rounder = broadcast<V>(kRounder<Real> + Offset);
+  V n[N];
+  V series[N];
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) rounded[i] = fma(x[i], broadcast<V>(static_cast<Real>(1 / kLn2)), rounder);
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) n[i] = rounded[i] - rounder;
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) x[i] = fma(n[i], broadcast<V>(-F::kLn2High), x[i]);
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) x[i] = fma(n[i], broadcast<V>(-F::kLn2Low), x[i]);
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) series[i] = broadcast<V>(F::kExpSeries[0]);
+  STERNWAY_UNROLL
+  for (unsigned term = 1; term < std::extent_v<decltype(F::kExpSeries)>; ++term) {
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) series[i] = fma(series[i], x[i], broadcast<V>(F::kExpSeries[term]));
+  }
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) x[i] = fma(series[i], x[i], broadcast<V>(1));
+}
+
+/// The power of two whose biased exponent is in the low bits of `biased`; exactly 0 if that is 0.
+template <class V, class Bits>
+STERNWAY_INLINE V power_of_two(Bits biased) {
+  return bits_as<V>(bits_as<BitsOf<V>>(biased) << Format<Lane<V>>::kMantissaBits);
+}
+
+/// Replaces each x <= 0 by exp(x) * 2^Scale, within 3 ULP while that is a normal number; exact for 0.
+/// Anything below, -inf included, goes to exactly 0 within a factor of two.
+template <int Scale = 0, int N, class V>
+STERNWAY_INLINE void exp_nonpositive(V (&x)[N]) {
+  constexpr int kOffset = Format<Lane<V>>::kExponentBias + Scale;
+  V rounded[N];
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) x[i] = max(broadcast<V>(static_cast<Lane<V>>(-kOffset * kLn2)), x[i]);
+  split_exp<kOffset>(x, rounded);
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) x[i] *= power_of_two<V>(rounded[i]);
+}
+
+template <int Scale = 0, class V>
+STERNWAY_INLINE V exp_nonpositive(V x) {
+  V one[1] = {x};
+  exp_nonpositive<Scale>(one);
+  return one[0];
+}
+
+/// Within 3 ULP for any x, with overflow to +inf and gradual underflow; -inf gives exactly 0.
+template <class V>
+STERNWAY_INLINE V exp(V x) {
+  using Real = Lane<V>;
+  using F = Format<Real>;
+  const V limit = broadcast<V>(static_cast<Real>((F::kExponentBias + F::kMantissaBits + 2) * kLn2));
+  V factor[1] = {min(limit, max(-limit, x))};
+  V rounded[1];
+  constexpr int kOffset = 2 * F::kExponentBias;
+  split_exp<kOffset>(factor, rounded);
+#if defined(__AVX512F__)
+  // scalef turns NaN into a number only for an infinite exponent, which the limit rules out.
+  const V n = rounded[0] - (kRounder<Real> + kOffset);
+  if constexpr (kIsVector<V, float, 16>) return _mm512_scalef_ps(factor[0], n);
+  if constexpr (kIsVector<V, double, 8>) return _mm512_scalef_pd(factor[0], n);
+#endif
+  // 2^n may not be a normal number, but both of its halves are.
+  const auto both = bits_as<BitsOf<V>>(rounded[0]);
+  const auto half = both >> 1;
+  return factor[0] * power_of_two<V>(half) * power_of_two<V>(both - half);
+}
+
+/// Within 2 ULP for any x > 0. 0 gives -inf, +inf gives +inf, and a negative x gives NaN.
+template <class V>
+STERNWAY_INLINE V log(V x) {
+  using Real = Lane<V>;
+  using F = Format<Real>;
+  using Bits = BitsOf<V>;
+  const auto subnormal = x < F::kSmallestNormal;
+  const auto bits = bits_as<Bits>(subnormal ? x * static_cast<Real>(0x1p60) : x);
+
+  // x = 2^n * (1 + f), with 1 + f in [sqrt(1/2), sqrt(2)).
+  const auto one = bits_as<Bits>(broadcast<V>(1));
+  const auto root_half = bits_as<Bits>(broadcast<V>(static_cast<Real>(0.7071067811865476)));
+  const Bits biased = (bits + (one - root_half)) >> F::kMantissaBits;
+  const V f = bits_as<V>(bits - (biased << F::kMantissaBits) + one) - 1;
+  const V rounder = broadcast<V>(kRounder<Real>);
+  const V n = bits_as<V>(bits_as<Bits>(rounder) + biased) - (rounder + F::kExponentBias) -
+              keep(subnormal, broadcast<V>(60));
+
+  // log(1 + f) = 2 atanh(s) = 2 s + s * tail for s = f / (2 + f), and 2 s = f - s * f keeps the leading term
+  // exact.
+  const V s = f / (f + 2);
+  const V square = s * s;
+  V tail{};
+  STERNWAY_UNROLL
+  for (int term = F::kLogTerms; term > 0; --term) tail = (tail + Real{2} / Real(2 * term + 1)) * square;
+  const V small_part = fma(s, tail - f, n * F::kLn2Low);
+  const V result = fma(n, broadcast<V>(F::kLn2High), f + small_part);
+
+  const V special = x < 0 ? broadcast<V>(static_cast<Real>(__builtin_nan(""))) : x;
+  return ((x > 0) & (x < kInfinity<Real>)) ? result : x == 0 ? broadcast<V>(-kInfinity<Real>) : special;
+}
+
+}  // namespace sternway::cpu::STERNWAY_ISA
