@@ -1,0 +1,12 @@
+#pragma once
+
+#include "owners.h"
+
+namespace sternway::python {
+
+void bind_blocks(nb::module_& module);
+void bind_operators(nb::module_& module);
+void bind_runtime(nb::module_& module);
+void bind_values(nb::module_& module);
+
+}  // namespace sternway::python

@@ -1,0 +1,55 @@
+#include "values.h"
+
+namespace sternway::python {
+namespace {
+
+nb::handle tensor_array_class() {
+  static nb::handle type;
+  if (!type.is_valid()) {
+    type = nb::getattr(nb::module_::import_("sternway._tensor_array"), "TensorArray").release();
+  }
+  return type;
+}
+
+PyTypeObject* as_type(nb::handle type) { return reinterpret_cast<PyTypeObject*>(type.ptr()); }
+
+template <class Kind>
+nb::object new_object(Tensor&& tensor) {
+  static const nb::handle type = nb::type<Kind>();
+  nb::object object = nb::inst_alloc(type);
+  new (nb::inst_ptr<Kind>(object)) Kind(std::move(tensor));
+  nb::inst_mark_ready(object);
+  return object;
+}
+
+}  // namespace
+
+Tensor* tensor_in(nb::handle value) {
+  static PyTypeObject* const base = as_type(nb::type<Tensor>());
+  // The three classes are final, so no longer chain of bases leads here.
+  if (Py_TYPE(value.ptr())->tp_base != base || !nb::inst_ready(value)) return nullptr;
+  return nb::inst_ptr<Tensor>(value);
+}
+
+nb::object to_object(Tensor tensor) {
+  if (!tensor.defined()) return nb::none();
+  switch (tensor.layout()) {
+    case Layout::ragged:
+      return new_object<Ragged>(std::move(tensor));
+    case Layout::selected_rows:
+      return new_object<SelectedRows>(std::move(tensor));
+    default:
+      return new_object<Dense>(std::move(tensor));
+  }
+}
+
+bool is_tensor_array(nb::handle value) {
+  return PyTuple_Check(value.ptr()) && PyObject_TypeCheck(value.ptr(), as_type(tensor_array_class()));
+}
+
+nb::object to_tensor_array(const nb::list& items) {
+  // The items are ours already, so the class's own conversion of them is skipped.
+  return checked(PyTuple_Type.tp_new(as_type(tensor_array_class()), nb::make_tuple(items).ptr(), nullptr));
+}
+
+}  // namespace sternway::python
