@@ -22,10 +22,11 @@ if(SKBUILD)
   install(TARGETS sternway_python LIBRARY DESTINATION sternway)
 else()
   # Links make the build folder a package that follows edits: PYTHONPATH=build/python.
-  file(GLOB package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/sternway
+  file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/sternway
     sternway/*.py sternway/*.pyi sternway/py.typed)
-  file(MAKE_DIRECTORY ${package_dir})
   foreach(name IN LISTS package_files)
+    get_filename_component(folder ${package_dir}/${name} DIRECTORY)
+    file(MAKE_DIRECTORY ${folder})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/sternway/${name} ${package_dir}/${name} SYMBOLIC)
   endforeach()
 endif()
