@@ -1,0 +1,3 @@
+add_subdirectory(digits)
+add_subdirectory(values)
+sternway_warnings(values)
