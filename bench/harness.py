@@ -115,20 +115,33 @@ def measure(
     options: Options,
     check: Callable[[dict[str, Any]], object],
     wait: Call = lambda: None,
+    before_turn: Callable[[str], object] = lambda name: None,
 ) -> dict[str, Timing]:
     """Times the calls in turns, so that a busy spell of the machine slows them all alike.
 
     Each runs once first, as a warm-up, and `check` gets those results by name; it raises if they
     disagree. `wait` blocks until queued work has finished, for calls that run on a device.
+    `before_turn` gets the name of the call whose turn is next, and is not timed.
     """
-    check({name: call() for name, call in calls.items()})
+    results = {}
+    for name, call in calls.items():
+        before_turn(name)
+        results[name] = call()
+    check(results)
+    del results
+
     samples: dict[str, list[float]] = {name: [] for name in calls}
     rounds, deadline = 0, time.perf_counter() + options.seconds
     while rounds < options.rounds or time.perf_counter() < deadline:
         for name, call in calls.items():
+            before_turn(name)
             samples[name].append(_sample(call, wait))
         rounds += 1
     return {name: Timing.of(values) for name, values in samples.items()}
+
+
+def largest_error(actual: ArrayLike, expected: ArrayLike) -> float:
+    return float(np.abs(np.subtract(actual, expected, dtype=np.float64)).max(initial=0))
 
 
 def require_close(what: str, actual: ArrayLike, expected: ArrayLike, tolerance: float) -> None:
@@ -136,10 +149,14 @@ def require_close(what: str, actual: ArrayLike, expected: ArrayLike, tolerance: 
     got, wanted = np.asarray(actual), np.asarray(expected)
     if got.shape != wanted.shape:
         raise SystemExit(f"{what} has shape {got.shape}, but should have {wanted.shape}")
-    error = np.abs(np.subtract(got, wanted, dtype=np.float64)).max(initial=0)
+    error = largest_error(got, wanted)
     bound = tolerance * float(np.abs(wanted).max(initial=0))
     if not error <= bound:  # written so that a NaN fails
         raise SystemExit(f"{what} is off by {error:.3g}, but may be off by at most {bound:.3g}")
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
 
 
 def _processor() -> str:
@@ -162,7 +179,7 @@ class Report:
     def __init__(self, options: Options, packages: Iterable[str] = (), **facts: object) -> None:
         self._path = options.json
         self._tables: dict[str, Sequence[Mapping[str, object]]] = {}
-        self._header = {
+        self._header: dict[str, object] = {
             "processor": _processor(),
             **facts,
             "python": platform.python_version(),
