@@ -1,0 +1,104 @@
+# Each target first installs what it lacks: Debian packages with apt, Python packages into $(VENV).
+#
+#   make run [DATA=DIR]  train the digit recogniser on DIR, or on synthetic speech; ARGS go to it
+#   make test            build everything, then run the C++, Python and framework tests
+#   make quick           only the library's C++ tests, with no CUDA, Python or examples
+#   make lint            clang-format, ruff, mypy and clang-tidy
+#   make format          rewrite the sources as the formatters want them
+#   make bench           the CPU benchmarks; ARGS go to the Python ones
+#   make package-check   install a wheel, an sdist, the git repository and the CMake package, and use each
+#   make gpu-check       tests and benchmarks on a GPU; installs nothing
+#   make clean           remove the build folders
+
+VENV ?= .venv
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+
+BUILD_PACKAGES := g++ cmake ninja-build ccache
+EXAMPLE_PACKAGES := pkg-config libcli11-dev libespeak-ng-dev libfftw3-dev libopenblas-dev libsndfile1-dev \
+  libsoxr-dev
+CXX_TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev libboost-context-dev
+PYTHON_PACKAGES := python3-dev python3-venv
+
+BIN := $(abspath $(VENV))/bin
+APT := scripts/apt-install.sh
+PIP := $(PYTHON) scripts/fill_venv.py $(VENV)
+CONFIGURE := cmake -S . -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache \
+  --no-warn-unused-cli --log-level=WARNING
+WITH_PACKAGE := PYTHONPATH=$(CURDIR)/build/python
+CXX_FILES = $(shell find bench compat examples include python src tests -regex '.*\.\(h\|c\|cpp\|cu\|cuh\)')
+
+# Makes paths relative, so that other checkouts and pip's build folders find these objects in the cache.
+export CCACHE_BASEDIR := $(CURDIR)
+
+.PHONY: help run test quick lint format bench package-check gpu-check clean configure build
+.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
+
+help:
+	@sed -n '/^$$/q; s/^# \?//p' Makefile
+
+run:
+	@$(APT) $(BUILD_PACKAGES) $(EXAMPLE_PACKAGES)
+	$(CONFIGURE) -B build-run -DSTERNWAY_CUDA=OFF -DSTERNWAY_EXAMPLES=ON $(CMAKE_FLAGS)
+	cmake --build build-run -j $(JOBS) --target digits
+	build-run/examples/digits/digits $(if $(DATA),"$(patsubst ~/%,$(HOME)/%,$(DATA))") $(ARGS)
+
+configure:
+	@$(APT) $(BUILD_PACKAGES) $(EXAMPLE_PACKAGES) $(CXX_TEST_PACKAGES) $(PYTHON_PACKAGES) libbenchmark-dev
+	@$(PIP) build
+	$(CONFIGURE) -B build -DSTERNWAY_CUDA=AUTO -DSTERNWAY_TESTS=ON -DSTERNWAY_REQUIRE_ALL_TESTS=ON \
+	  -DSTERNWAY_PYTHON=ON -DSTERNWAY_EXAMPLES=ON -DSTERNWAY_BENCHMARKS=ON -DSTERNWAY_WERROR=ON \
+	  -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
+
+build: configure
+	cmake --build build -j $(JOBS)
+
+test: build
+	@$(APT) git pocketsphinx-testdata
+	@$(PIP) test peers
+	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
+	$(WITH_PACKAGE) $(BIN)/python -m pytest tests/python tests/frameworks
+
+quick:
+	@$(APT) $(BUILD_PACKAGES) $(CXX_TEST_PACKAGES)
+	$(CONFIGURE) -B build-quick -DSTERNWAY_CUDA=OFF -DSTERNWAY_TESTS=ON -DSTERNWAY_WERROR=ON $(CMAKE_FLAGS)
+	cmake --build build-quick -j $(JOBS)
+	ctest --test-dir build-quick -j $(JOBS) --output-on-failure --no-tests=error
+
+# mypy reads the frameworks' own annotations, and clang-tidy the build's compile commands.
+lint: configure
+	@$(APT) clang-format clang-tidy
+	@$(PIP) test peers lint
+	@echo clang-format; clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/python scripts/tidy.py build --jobs $(JOBS)
+
+format:
+	@$(APT) clang-format $(PYTHON_PACKAGES)
+	@$(PIP) lint
+	@echo clang-format; clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+bench: configure
+	@$(APT) libdnnl-dev
+	@$(PIP) test peers
+	cmake --build build -j $(JOBS) --target call_overhead sternway_python
+	$(WITH_PACKAGE) $(BIN)/python bench/ctc.py $(ARGS)
+	$(WITH_PACKAGE) $(BIN)/python bench/operators.py $(ARGS)
+	build/bench/call_overhead --benchmark_min_time=0.1 --benchmark_repetitions=5 \
+	  --benchmark_enable_random_interleaving --benchmark_report_aggregates_only
+
+package-check:
+	@$(APT) $(BUILD_PACKAGES) $(PYTHON_PACKAGES) git
+	PYTHON=$(PYTHON) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/package-check.sh $(CMAKE_FLAGS)
+
+gpu-check:
+	scripts/gpu-check.sh
+
+clean:
+	rm -rf build build-quick build-run

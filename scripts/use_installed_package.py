@@ -1,0 +1,24 @@
+"""Computes a CTC loss and gradient with an installed sternway, and fails if they are wrong."""
+
+import ctypes
+import sys
+from pathlib import Path
+
+import numpy as np
+import sternway.warpctc
+
+import sternway as sw
+
+if not Path(sw.__file__).is_relative_to(sys.prefix):
+    sys.exit(f"sternway came from {sw.__file__}, not from the environment {sys.prefix}")
+
+# Of the four equally likely paths of two frames over a blank and a label, three spell the label,
+# and two of those three have it at either frame.
+logits = sw.tensor(np.zeros((2, 1, 2), np.float32), requires_grad=True)
+loss = sw.ctc_loss(logits, [[1]])
+loss.backward()
+np.testing.assert_allclose(loss, [-np.log(3 / 4)], rtol=1e-5)
+np.testing.assert_allclose(np.asarray(logits.grad), [[[1 / 2 - 1 / 3, 1 / 2 - 2 / 3]]] * 2, rtol=1e-5)
+
+ctypes.CDLL(str(sternway.warpctc.library_path())).get_warpctc_version()
+print(f"sternway {sw.__version__} gives the right loss and gradient")
