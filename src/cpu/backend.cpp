@@ -8,6 +8,7 @@ void register_backend(Registry& registry) {
   register_concat(registry);
   register_frame(registry);
   register_overlap_add(registry);
+  register_softmax(registry);
   register_sums(registry);
 }
 

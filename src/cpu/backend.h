@@ -11,6 +11,7 @@ void register_cast(Registry& registry);
 void register_concat(Registry& registry);
 void register_frame(Registry& registry);
 void register_overlap_add(Registry& registry);
+void register_softmax(Registry& registry);
 void register_sums(Registry& registry);
 
 }  // namespace sternway::cpu

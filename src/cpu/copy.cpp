@@ -100,9 +100,9 @@ void copy_box(const Context& context, const Dims& shape, int64_t size, const Str
   });
 }
 
-void zero_box(const Context& context, const Dims& shape, int64_t size, const Strided& target) {
-  std::uint64_t zero = 0;
-  Strided source{&zero, {}};
+void fill_box(const Context& context, const Dims& shape, int64_t size, std::uint64_t element,
+              const Strided& target) {
+  Strided source{&element, {}};
   for (int axis = 0; axis < shape.size(); ++axis) source.strides.push_back(0);
   copy_box(context, shape, size, source, target);
 }

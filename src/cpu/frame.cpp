@@ -26,7 +26,7 @@ class FrameCopier {
   void copy_padded(int64_t first, int64_t end) const {
     if (first >= end) return;
     const auto [outer, samples, inner, frames, length, hop, pad, frames_last] = framing_;
-    zero_box(context_, shape(end - first, length), size(), target(first, 0));
+    fill_box(context_, shape(end - first, length), size(), 0, target(first, 0));
     // Frames of nothing but padding are done.
     if (pad >= length) first = std::max(first, (pad - length) / hop + 1);
     end = std::min(end, ceil_div(pad + samples, hop));

@@ -173,7 +173,8 @@ void overlap_add(const KernelCall& call) {
   const View& out = call.outputs[0];
   View source = call.inputs[0];
   Framing framing = framing_of(out, source, call.attributes.as<FrameAttributes>());
-  if (source.numel() == 0) return zero_box(context, out.shape, size_of(out.dtype), {out.data(), out.strides});
+  if (source.numel() == 0)
+    return fill_box(context, out.shape, size_of(out.dtype), 0, {out.data(), out.strides});
 
   // Frames that are a transposed view of the other layout are read as that layout.
   if (call.attributes.as<FrameAttributes>().options.axis != 0 && !source.is_contiguous()) {

@@ -1,0 +1,175 @@
+#pragma once
+
+// The arithmetic of the slice operators, whatever the order in which a loop visits the elements. Each finds a
+// maximum (unless it is a gradient taken from a result), sums a term per element, turns the two into
+// factors, and applies those to every element.
+#include <tuple>
+
+#include "cpu/loops/simd_math.h"
+#include "cpu/loops/simd_memory.h"
+#include "cpu/loops/slices.h"
+
+namespace sternway::cpu::STERNWAY_ISA {
+
+struct WholeVector {
+  template <class T>
+  STERNWAY_INLINE VectorFor<T> operator()(const T* source) const {
+    return load(source);
+  }
+};
+
+template <SliceOp Op, class T>
+class SliceRule {
+ public:
+  using Element = T;
+  using Real = Compute<T>;
+  using V = VectorFor<T>;
+
+  static constexpr bool kShifts = Op != SliceOp::softmax_grad && Op != SliceOp::log_softmax_grad;
+  static constexpr bool kCaches = Op == SliceOp::softmax || Op == SliceOp::logsumexp_grad;
+  static constexpr bool kWrites = Op != SliceOp::logsumexp;
+
+  struct Factors {
+    V first;
+    V second;
+  };
+
+  explicit SliceRule(const SliceBlock& block)
+      : x_(static_cast<const T*>(block.x)),
+        g_(static_cast<const T*>(block.g)),
+        y_(static_cast<T*>(block.y)),
+        x_stride_(block.x_stride),
+        g_stride_(block.g_stride),
+        y_stride_(block.y_stride),
+        safe_(block.safe) {}
+
+  STERNWAY_INLINE const T* x(int64_t line, int64_t at) const { return x_ + line * x_stride_ + at; }
+  STERNWAY_INLINE const T* g(int64_t line, int64_t at) const { return g_ + line * g_stride_ + at; }
+  STERNWAY_INLINE T* y(int64_t line, int64_t at) const { return y_ + line * y_stride_ + at; }
+
+  STERNWAY_INLINE void prefetch_inputs(int64_t line, int64_t x_at, int64_t g_at) const {
+    prefetch(x_, line * x_stride_ + x_at);
+    if constexpr (!kShifts) prefetch(g_, line * g_stride_ + g_at);
+  }
+
+  STERNWAY_INLINE void prefetch_result(int64_t line, int64_t at) const {
+    if constexpr (kWrites) prefetch(y_, line * y_stride_ + at);
+  }
+
+  /// A finite shift gives a slice of -inf a sum of 0 instead of NaN. With +inf, only logsumexp has an answer.
+  STERNWAY_INLINE static V shift_for(V maximum) {
+    const V largest = broadcast<V>(Format<Real>::kLargest);
+    return max(-largest, Op == SliceOp::logsumexp ? min(largest, maximum) : maximum);
+  }
+
+  /// What `make_terms` takes.
+  template <class Load = WholeVector>
+  STERNWAY_INLINE V argument(int64_t line, int64_t at, V shift, const Load& fetch = {}) const {
+    if constexpr (Op == SliceOp::softmax_grad) {
+      return fetch(x(line, at)) * fetch(g(line, at));
+    } else if constexpr (Op == SliceOp::log_softmax_grad) {
+      return fetch(g(line, at));
+    } else if constexpr (Op == SliceOp::logsumexp) {
+      return min(V{}, fetch(x(line, at)) - shift);
+    } else {
+      return fetch(x(line, at)) - shift;
+    }
+  }
+
+  /// Exponentials that are kept carry a power of two, which cancels against their sum. It keeps them normal
+  /// for as long as the quotient is not 0, so subnormal results cost no extra step.
+  template <int N>
+  STERNWAY_INLINE static void make_terms(V (&arguments)[N]) {
+    if constexpr (kShifts) exp_nonpositive<kCaches ? 8 * static_cast<int>(sizeof(Real)) : 0>(arguments);
+  }
+
+  /// For `count` slices from `first` on, one per lane. This is where logsumexp writes its result.
+  STERNWAY_INLINE Factors conclude(V maximum, V sum, int64_t first, int64_t count) const {
+    if constexpr (Op == SliceOp::logsumexp) {
+      const V result = maximum + log(sum);
+      if (count == kLanesFor<T>) {
+        store_result(y_ + first, result);
+      } else {
+        store_partial(y_ + first, result, count);
+      }
+      return {result, V{}};
+    } else if constexpr (Op == SliceOp::log_softmax) {
+      return {shift_for(maximum), log(sum)};
+    } else if constexpr (Op == SliceOp::softmax) {
+      return {safe_ ? keep(sum != 0, 1 / sum) : 1 / sum, V{}};
+    } else if constexpr (Op == SliceOp::logsumexp_grad) {
+      return {keep(sum != 0, 1 / sum),
+              count == kLanesFor<T> ? load(g_ + first) : load_partial(g_ + first, count)};
+    } else {
+      return {sum, V{}};
+    }
+  }
+
+  /// `term` is read only if `kCaches`.
+  template <class Load = WholeVector>
+  STERNWAY_INLINE V result(int64_t line, int64_t at, const V* term, const Factors& factors,
+                           const Load& fetch = {}) const {
+    if constexpr (Op == SliceOp::softmax) {
+      return *term * factors.first;
+    } else if constexpr (Op == SliceOp::logsumexp_grad) {
+      return *term * factors.first * factors.second;
+    } else if constexpr (Op == SliceOp::log_softmax) {
+      // Adding the factors first would round the logarithm away at a large offset.
+      return (fetch(x(line, at)) - factors.first) - factors.second;
+    } else if constexpr (Op == SliceOp::softmax_grad) {
+      return fetch(x(line, at)) * (fetch(g(line, at)) - factors.first);
+    } else {
+      return fma(exp(fetch(x(line, at))), -factors.first, fetch(g(line, at)));
+    }
+  }
+
+  /// Writes a line of at least one vector, whose terms lie `term_step` vectors apart. The last vector
+  /// overlaps the one before, so in place it has to be computed first.
+  template <class FactorsAt, class Visit>
+  STERNWAY_INLINE void write_line(int64_t line, int64_t width, const V* terms, int64_t term_step,
+                                  const FactorsAt& factors_at, const Visit& visit) const {
+    constexpr int kStep = kLanesFor<T>;
+    const int64_t last = (width - 1) / kStep;
+    const V tail = result(line, width - kStep, terms + last * term_step, factors_at(last));
+    for (int64_t i = 0; i < last; ++i) {
+      visit(i * kStep);
+      store_result(y(line, i * kStep), result(line, i * kStep, terms + i * term_step, factors_at(i)));
+    }
+    store_result(y(line, width - kStep), tail);
+  }
+
+ private:
+  const T* x_;
+  const T* g_;
+  T* y_;
+  int64_t x_stride_;
+  int64_t g_stride_;
+  int64_t y_stride_;
+  bool safe_;
+};
+
+/// The sum of one or four vectors, as a tree.
+template <class V, int N>
+STERNWAY_INLINE V sum_of(const V (&v)[N]) {
+  if constexpr (N == 1) {
+    return v[0];
+  } else {
+    static_assert(N == 4);
+    return (v[0] + v[1]) + (v[2] + v[3]);
+  }
+}
+
+/// The table of `Loop<SliceRule<Op, T>>::run` for every operator and dtype.
+template <SliceForm Form, template <class> class Loop>
+constexpr SliceLoops<Form> slice_table() {
+  using Types = std::tuple<Float16, BFloat16, float, double>;
+  constexpr int kTypes = std::tuple_size_v<Types>;
+  return []<int... I>(std::integer_sequence<int, I...>) {
+    return SliceLoops<Form>{
+        kVectorBytes,
+        {Loop<SliceRule<static_cast<SliceOp>(I / kTypes), std::tuple_element_t<I % kTypes, Types>>>::run...}};
+  }
+  (std::make_integer_sequence<int, kSliceOps * kTypes>());
+}
+
+}  // namespace sternway::cpu::STERNWAY_ISA
