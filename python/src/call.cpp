@@ -1,7 +1,5 @@
 #include "call.h"
 
-#include <atomic>
-
 #include "blocks.h"
 #include "import.h"
 #include "sternway/ops.h"
@@ -13,11 +11,7 @@ namespace {
 // within microseconds keeps it.
 constexpr double kElementsOfALongCall = 1 << 15;
 
-std::atomic<Executor*> host_executor{nullptr};
-
 }  // namespace
-
-void set_host_executor(Executor* executor) { host_executor = executor; }
 
 Tensor Call::convert(const Argument& argument, nb::handle value, bool for_writing) {
   if (const Tensor* const own = tensor_in(value)) {
@@ -120,7 +114,6 @@ bool Call::is_long() const {
 Call::Scopes::Scopes(Call& call) {
   const ThreadState& state = thread_state();
   if (state.no_grad_depth > 0) no_grad_.emplace();
-  if (Executor* const executor = host_executor.load()) executor_.emplace(Context{.executor = executor});
   for (const auto& block : state.blocks) devices_.scopes.emplace_front(context_of(*block));
   if (call.device_ == kCpu) return;
   devices_.scopes.emplace_front(Context{call.device_, call.stream_});

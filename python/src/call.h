@@ -8,10 +8,6 @@
 
 namespace sternway::python {
 
-/// Makes every call from Python run its CPU kernels on `executor`, which must live until the process ends.
-/// Null goes back to sternway's own pool.
-void set_host_executor(Executor* executor);
-
 /// One call from Python: it converts the arguments, learns from them which stream to use and whether to let
 /// go of the GIL, and then runs the work.
 ///
@@ -68,7 +64,7 @@ class Call {
   }
 
  private:
-  /// The stream, allocator, executor and tape mode of the call, in force while it lives.
+  /// The stream, allocator and tape mode of the call, in force while it lives.
   class Scopes {
    public:
     explicit Scopes(Call& call);
@@ -88,7 +84,6 @@ class Call {
     };
 
     std::optional<NoGradScope> no_grad_;
-    std::optional<ContextScope> executor_;
     Stack devices_;
   };
 

@@ -72,4 +72,5 @@ NB_MODULE(_core, module) {
   python::bind_operators(module);
   python::bind_blocks(module);
   python::bind_runtime(module);
+  python::bind_torch_threads(module);
 }

@@ -1,0 +1,17 @@
+"""sternway's operators on PyTorch tensors, with autograd, on the CPU and on CUDA."""
+
+from sternway.torch._ctc import CTCLoss, ctc_loss
+from sternway.torch._framing import frame, overlap_add
+from sternway.torch._patch import patch
+from sternway.torch._softmax import log_softmax, logsumexp, softmax
+
+__all__ = [
+    "CTCLoss",
+    "ctc_loss",
+    "frame",
+    "log_softmax",
+    "logsumexp",
+    "overlap_add",
+    "patch",
+    "softmax",
+]

@@ -1,0 +1,72 @@
+"""sternway.torch in whole programs: threads and forks, two processes, and a real model."""
+
+import contextlib
+import re
+import socket
+import wave
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import sternway.torch as swt
+
+LIBRIVOX = Path("/usr/share/pocketsphinx/test/data/librivox")
+MODEL = "facebook/wav2vec2-base-960h"
+
+
+def test_shares_pytorchs_threads_and_survives_a_fork(run_python):
+    assert run_python("torch_threads.py") == "ok\n"
+
+
+def test_two_processes_give_the_gradient_of_the_joined_batch(run_python):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    loopback = ("--master-addr=127.0.0.1", f"--master-port={port}")
+    output = run_python("-m", "torch.distributed.run", "--nproc-per-node=2", *loopback, "torch_ddp.py")
+    assert sorted(output.splitlines()) == ["rank 0 agrees", "rank 1 agrees"]
+
+
+def shortest_clips(count):
+    """(samples, transcript) pairs."""
+    if not LIBRIVOX.is_dir():
+        pytest.fail(f"{LIBRIVOX} is missing; install Debian's pocketsphinx-testdata")
+    clips = []
+    for text, name in re.findall(r"<s> (.*) </s> \((.*)\)", (LIBRIVOX / "transcription").read_text()):
+        with wave.open(str(LIBRIVOX / f"{name}.wav")) as audio:
+            samples = np.frombuffer(audio.readframes(audio.getnframes()), "<i2")
+        clips.append((samples.astype(np.float32) / 32768, text.upper()))
+    return sorted(clips, key=lambda clip: len(clip[0]))[:count]
+
+
+def test_fine_tuning_wav2vec2_gives_the_same_losses_under_patch():
+    audio, texts = map(list, zip(*shortest_clips(2), strict=True))
+    processor = transformers.Wav2Vec2Processor.from_pretrained(MODEL)
+    inputs = processor.feature_extractor(audio, sampling_rate=16000, padding=True, return_tensors="pt")
+    tokens = processor.tokenizer(texts, padding=True, return_tensors="pt")
+    labels = tokens.input_ids.masked_fill(tokens.attention_mask == 0, -100)
+
+    def fine_tune(scope):
+        model = transformers.Wav2Vec2ForCTC.from_pretrained(MODEL, apply_spec_augment=False).train()
+        model.freeze_feature_encoder()
+        optimiser = torch.optim.SGD(model.parameters(), lr=1e-5)
+        losses = []
+        with scope():
+            for _ in range(3):
+                transformers.set_seed(0)  # the same dropout, so that only training moves the loss
+                loss = model(inputs.input_values, labels=labels).loss
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+                losses.append(loss.item())
+        return losses, loss.grad_fn.name()
+
+    expected, their_node = fine_tune(contextlib.nullcontext)
+    actual, our_node = fine_tune(swt.patch)
+    assert "FusedCtcLoss" in our_node
+    assert "FusedCtcLoss" not in their_node
+    # PyTorch's float32 CTC is good to about 1e-5 here, and two updates of the weights magnify that.
+    assert actual == pytest.approx(expected, rel=1e-3)
+    assert actual[-1] < 0.95 * actual[0]
