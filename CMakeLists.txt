@@ -21,6 +21,7 @@ include(GNUInstallDirs)
 include(cmake/targets.cmake)
 find_package(Threads REQUIRED)
 add_subdirectory(src)
+add_subdirectory(compat/warpctc)
 
 if(STERNWAY_PYTHON)
   add_subdirectory(python)
