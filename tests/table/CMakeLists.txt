@@ -1,0 +1,22 @@
+# These objects see only the public headers, so they can be linked with any build of the library.
+add_library(sternway_table_cases OBJECT
+  array.cpp buffer.cpp ctc_check.cpp ctc_reference.cpp reference.cpp trial.cpp main.cpp
+  assign_cases.cpp cast_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
+  softmax_cases.cpp values_cases.cpp)
+sternway_warnings(sternway_table_cases)
+target_include_directories(sternway_table_cases PUBLIC ${PROJECT_SOURCE_DIR}/include)
+# The lists of cases are slow to optimise and gain nothing from it.
+set_source_files_properties(assign_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
+  values_cases.cpp main.cpp PROPERTIES COMPILE_OPTIONS -Og)
+set_source_files_properties(cast_cases.cpp ctc_check.cpp softmax_cases.cpp trial.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+add_executable(sternway_table)
+target_link_libraries(sternway_table PRIVATE sternway_table_cases sternway)
+
+# avx2x2 is the 16-lane text of avx512, built for AVX2.
+foreach(isa baseline avx2 avx2x2 avx512 neon)
+  add_test(NAME table.${isa} COMMAND sternway_table)
+  set_tests_properties(table.${isa} PROPERTIES ENVIRONMENT STERNWAY_ISA=${isa} SKIP_RETURN_CODE 77)
+endforeach()
+add_test(NAME table.large COMMAND sternway_table --size large)
+set_tests_properties(table.large PROPERTIES COST 100)

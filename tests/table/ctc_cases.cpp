@@ -1,0 +1,384 @@
+// ctc_loss, ctc_loss_and_grad and ctc_loss_grad.
+#include <algorithm>
+#include <numeric>
+
+#include "ctc_check.h"
+#include "table.h"
+
+namespace sternway::table {
+namespace {
+
+int64_t largest(const std::vector<int64_t>& values) {
+  return values.empty() ? 0 : *std::max_element(values.begin(), values.end());
+}
+
+std::string describe(const CtcCase& spec) {
+  constexpr std::array kScores{"", "/batch_first", "/ragged"};
+  constexpr std::array kTargets{"", "/concatenated", "/ragged_targets"};
+  constexpr std::array kReductions{"", "/sum", "/mean"};
+  constexpr std::array kUpstreams{"", "/one_weight", "/weights"};
+  const CtcOptions& options = spec.options;
+  return text(spec.dtype, "/T", largest(spec.frames), "_B", spec.frames.size(), "_V", spec.classes, "_L",
+              largest(spec.labels), spec.scale != 1 ? text("/scale", spec.scale) : "",
+              options.blank != 0 ? text("/blank", options.blank) : "", kScores[static_cast<int>(spec.scores)],
+              kTargets[static_cast<int>(spec.targets)], kReductions[static_cast<int>(options.reduction)],
+              kUpstreams[static_cast<int>(spec.upstream)], options.from_logits ? "" : "/log_weights",
+              options.zero_infinity ? "/zero_infinity" : "", options.norm_by_times ? "/norm_by_times" : "",
+              spec.integers == DType::int32 ? "/int32" : "", spec.labels_on_host ? "/host_labels" : "",
+              spec.lengths_on_host ? "/host_lengths" : "", "/", spec.arrangement.name);
+}
+
+void add(Table& table, const std::string& group, Size size, const CtcCase& spec) {
+  table.push_back(
+      {text("ctc/", group, "/", describe(spec)), size, [=](Trial& trial) { check_ctc(trial, spec); }});
+}
+
+/// Small if `chosen` and if both its scores and its lattice are.
+void add(Table& table, const std::string& group, bool chosen, const CtcCase& spec) {
+  const int64_t frames = std::accumulate(spec.frames.begin(), spec.frames.end(), int64_t{0});
+  add(table, group, small_if(chosen, frames * std::max(spec.classes, largest(spec.labels) / 4)), spec);
+}
+
+/// `spec` with the choices that no result depends on drawn from `turn`.
+CtcCase in_some_form(CtcCase spec, int64_t turn) {
+  Random random(text(turn));
+  spec.scores = static_cast<ScoreForm>(turn % 3);
+  spec.targets = static_cast<TargetForm>(turn / 3 % 3);
+  spec.integers = random.below(2) == 0 ? DType::int32 : DType::int64;
+  spec.labels_on_host = random.below(2) == 0;
+  spec.lengths_on_host = random.below(2) == 0;
+  spec.implicit_lengths = random.below(2) == 0;
+  spec.arrangement = contiguous_arrangement(turn);
+  return spec;
+}
+
+/// float32 half of the time, since it has the most code paths.
+DType some_dtype(int64_t turn) {
+  return rotating(std::array{DType::float32, DType::float16, DType::float32, DType::float64, DType::float32,
+                             DType::bfloat16, DType::float32},
+                  turn);
+}
+
+void add_enumerated(Table& table) {
+  for (int64_t turn = 0; turn < 16; ++turn) {
+    const int64_t classes = 2 + turn % 3;
+    add(table, "enumerated", turn < 8,
+        in_some_form({.frames = {6, 5, 4, 3, 2, 1, 6, 4},
+                      .labels = {3, 2, 4, 2, 1, 1, 0, 2},
+                      .classes = classes,
+                      .dtype = rotating(kFloatingDTypes, turn),
+                      .repeat_percent = 40,
+                      .options = {.blank = turn % classes, .from_logits = turn / 4 % 2 == 0},
+                      .enumerate = true},
+                     turn));
+  }
+}
+
+void add_options(Table& table) {
+  // Sequence 3 cannot fit, 4 has no frames for its label, and 5 has neither frames nor labels.
+  const CtcCase mixed{.frames = {21, 13, 1, 3, 0, 0, 17},
+                      .labels = {6, 4, 1, 5, 1, 0, 0},
+                      .classes = 11,
+                      .through_tape = true};
+  const CtcCase feasible{.frames = {21, 13, 9}, .labels = {6, 0, 3}, .classes = 11, .through_tape = true};
+  const CtcCase full{.frames = {12, 12}, .labels = {4, 4}, .classes = 5, .through_tape = true};
+  int64_t turn = 0;
+  for (const CtcCase& base : {mixed, feasible, full}) {
+    for (const Reduction reduction : {Reduction::none, Reduction::sum, Reduction::mean}) {
+      for (int flags = 0; flags < 8; ++flags) {
+        for (const Upstream upstream : {Upstream::none, Upstream::scalar, Upstream::each}) {
+          CtcCase spec = in_some_form(base, turn + turn / 3);
+          spec.dtype = some_dtype(turn);
+          spec.options = {.blank = rotating(std::array{0, -1, 3, -5, 4}, turn),
+                          .reduction = reduction,
+                          .from_logits = flags % 2 == 0,
+                          .zero_infinity = flags / 2 % 2 == 1,
+                          .norm_by_times = flags / 4 == 1};
+          spec.upstream = upstream;
+          add(table, "options", turn++ % 11 == 0, spec);
+        }
+      }
+    }
+  }
+  for (const Arrangement& arrangement : kArrangements) {
+    for (int form = 0; form < 3; ++form, ++turn) {
+      CtcCase spec = in_some_form({.frames = {19, 7, 12},
+                                   .labels = {5, 3, 2},
+                                   .classes = 37,
+                                   .dtype = some_dtype(turn),
+                                   .upstream = Upstream::each},
+                                  turn + turn / 9 * 3);
+      spec.arrangement = arrangement;
+      add(table, "strides", turn / 3 % 3 == form, spec);
+    }
+  }
+  // Unless the weight comes first, most of this gradient is below the range of float16.
+  add(table, "loss_scaling", true,
+      {.frames = {20, 20},
+       .labels = {3, 4},
+       .classes = 300,
+       .dtype = DType::float16,
+       .scale = 6,
+       .upstream = Upstream::scalar,
+       .upstream_scale = 16384,
+       .through_tape = true});
+}
+
+void add_sizes(Table& table) {
+  int64_t turn = 0;
+  const auto add_sized = [&](const char* group, bool chosen, CtcCase spec) {
+    spec.dtype = some_dtype(turn);
+    spec.options.from_logits = turn % 4 != 3;
+    add(table, group, chosen, in_some_form(spec, turn++));
+  };
+  add_sized("classes", true, {.frames = {9, 1, 0}, .labels = {0, 0, 0}, .classes = 1});
+  for (int64_t classes = 2; classes <= 70; ++classes) {
+    add_sized("classes", classes % 6 == 2,
+              {.frames = {19, 10},
+               .labels = {5, 2},
+               .classes = classes,
+               .options = {.blank = classes * 5 / 7 - 1}});
+  }
+  for (const int64_t classes :
+       {127, 128, 129, 255, 256, 257, 512, 513, 1023, 1024, 1025, 2048, 2049, 4096, 4097, 5000, 6625, 7000}) {
+    add_sized("classes", true,
+              {.frames = {classes < 2000 ? 6 : 2}, .labels = {classes < 2000 ? 2 : 1}, .classes = classes});
+    add_sized(
+        "classes", false,
+        {.frames = {11, 6}, .labels = {4, 2}, .classes = classes, .scale = 4, .options = {.blank = -1}});
+  }
+  for (int64_t labels = 0; labels <= 70; ++labels) {
+    add_sized("labels", labels % 16 < 2 || labels % 8 == 7,
+              {.frames = {labels * 3 / 2 + 5, labels + 20}, .labels = {labels, labels / 2}, .classes = 9});
+  }
+  for (const int64_t middle : {96, 128, 160, 256, 512, 1024, 2048}) {
+    for (const int64_t labels : {middle - 1, middle, middle + 1}) {
+      add_sized("labels", true,
+                {.frames = {labels + labels / 12}, .labels = {labels}, .classes = 7, .repeat_percent = 2});
+    }
+  }
+  add_sized("labels", false, {.frames = {1500, 40, 700}, .labels = {1100, 3, 300}, .classes = 32});
+  for (int64_t frames = 1; frames <= 70; ++frames) {
+    add_sized(
+        "frames", frames % 16 < 2 || frames % 16 == 15,
+        {.frames = {frames, frames - 1, frames / 2}, .labels = {frames / 4, 1, frames / 3}, .scale = 3});
+  }
+  for (const int64_t frames : {127, 128, 129, 255, 256, 257, 1023, 1024, 1025}) {
+    add_sized("frames", frames % 2 == 1, {.frames = {frames, 3}, .labels = {frames % 13 + 9, 1}, .scale = 3});
+  }
+  for (const int64_t batch : {0, 1, 2, 7, 8, 9, 31, 33, 257, 300, 1030}) {
+    for (const Reduction reduction : {Reduction::none, Reduction::sum, Reduction::mean}) {
+      // The mean of nothing is not specified.
+      if (batch == 0 && reduction == Reduction::mean) continue;
+      CtcCase spec{.classes = 5, .options = {.reduction = reduction, .zero_infinity = true}};
+      for (int64_t b = 0; b < batch; ++b) {
+        spec.frames.push_back(9 - b * 5 % 7);
+        spec.labels.push_back((b + 3) % 5);
+      }
+      add_sized("batch", batch == 0 || (batch <= 257 && turn / 3 % 3 == turn % 3), spec);
+    }
+  }
+  add_sized("batch", true, {.frames = {0, 0}, .labels = {0, 2}});
+
+  // One, two and no frames to spare, and one too few.
+  const auto fit_tightly = [](Sequence& sequence, int64_t index) {
+    sequence.frames = frames_needed(sequence.labels) + 2 - index;
+    sequence.scores.resize(sequence.frames * sequence.classes);
+  };
+  for (const int64_t labels : {1, 2, 7, 8, 9, 16, 17, 31, 32, 33, 64, 65, 129, 300}) {
+    for (const int repeat_percent : {0, 30, 100}) {
+      add_sized(text("tight_with_repeats_", repeat_percent).c_str(), labels < 66 && turn % 2 == 0,
+                {.frames = std::vector<int64_t>(4, 2 * labels + 1),
+                 .labels = std::vector<int64_t>(4, labels),
+                 .scale = 2,
+                 .repeat_percent = repeat_percent,
+                 .edit = fit_tightly});
+    }
+  }
+  // Enough work for several threads.
+  add_sized("threaded", false,
+            {.frames = std::vector<int64_t>(32, 150), .labels = std::vector<int64_t>(32, 40), .classes = 28});
+  add_sized("threaded", false,
+            {.frames = {500, 20, 333, 499, 100}, .labels = {150, 5, 99, 1, 60}, .classes = 32});
+  add_sized("threaded", false, {.frames = {100, 90, 3}, .labels = {20, 31, 1}, .classes = 1024});
+}
+
+/// Edits of sequence 1, which its neighbours must not notice.
+void add_hard_scores(Table& table) {
+  int64_t turn = 0;
+  const auto add_edit = [&](const std::string& group, const std::function<void(Sequence&, DType)>& edit) {
+    for (const DType dtype : kFloatingDTypes) {
+      for (const bool from_logits : {true, false}) {
+        CtcCase spec{.frames = {30, 37, 9},
+                     .labels = {8, 10, 2},
+                     .classes = rotating(std::array{13, 41, 150}, turn / 2),
+                     .dtype = dtype,
+                     .options = {.from_logits = from_logits,
+                                 .zero_infinity = group.starts_with("spoilt") && turn % 3 == 0}};
+        spec.edit = [=](Sequence& sequence, int64_t index) {
+          if (index == 1) edit(sequence, dtype);
+        };
+        add(table, group, turn % 8 == 4 || turn % 8 == turn / 8 % 8, in_some_form(spec, turn));
+        ++turn;
+      }
+    }
+  };
+  const auto unused_class = [](const Sequence& sequence) {
+    int64_t label = sequence.classes - 1;
+    while (std::count(sequence.labels.begin(), sequence.labels.end(), label) > 0) --label;
+    return label;
+  };
+  const auto mask = [](Sequence& sequence, int64_t label, double value) {
+    for (int64_t t = 0; t < sequence.frames; ++t) sequence.score(t, label) = value;
+  };
+
+  for (const double bad : {kNaN, kInf}) {
+    add_edit(text("spoilt_blank_by_", bad), [=](Sequence& s, DType) { s.score(0, s.blank) = bad; });
+    add_edit(text("spoilt_unreachable_label_by_", bad),
+             [=](Sequence& s, DType) { s.score(s.frames - 1, s.labels[0]) = bad; });
+    add_edit(text("spoilt_unused_class_by_", bad),
+             [=](Sequence& s, DType) { s.score(20, unused_class(s)) = bad; });
+    add_edit(text("spoilt_and_infeasible_by_", bad), [=](Sequence& s, DType) {
+      s.frames = 4;
+      s.scores.resize(4 * s.classes);
+      s.score(3, unused_class(s)) = bad;
+    });
+  }
+  add_edit("empty_frame", [](Sequence& s, DType) { std::fill_n(&s.score(17, 0), s.classes, -kInf); });
+  for (const double level : {-kInf, -1e30, 0.0}) {
+    const std::string name = level == 0 ? "lowest" : text(level);
+    const auto value = [=](DType dtype) { return level == 0 ? lowest_of(dtype) : level; };
+    add_edit("unused_class_at_" + name,
+             [=](Sequence& s, DType dtype) { mask(s, unused_class(s), value(dtype)); });
+    add_edit("avoidable_cells_at_" + name, [=](Sequence& s, DType dtype) {
+      for (int64_t t = 0; t < s.frames; t += 3)
+        s.score(t, t % 2 == 0 ? s.blank : s.labels[t % 10]) = value(dtype);
+    });
+    add_edit("class_needed_once_at_" + name,
+             [=](Sequence& s, DType dtype) { mask(s, s.labels[4] = unused_class(s), value(dtype)); });
+    add_edit("class_needed_twice_at_" + name, [=](Sequence& s, DType dtype) {
+      mask(s, s.labels[0] = s.labels[7] = unused_class(s), value(dtype));
+    });
+  }
+  for (const double offset : {1e6, -1e6, 1e30, -1e30}) {
+    add_edit(text("offset_", offset), [=](Sequence& s, DType dtype) {
+      for (double& score : s.scores)
+        score += dtype == DType::float16 ? std::clamp(offset, -1e3, 1e3) : offset;
+    });
+  }
+  add_edit("labels_800_below_blank", [](Sequence& s, DType) {
+    for (int64_t i = 0; i < std::ssize(s.scores); ++i) s.scores[i] += i % s.classes == s.blank ? 400 : -400;
+  });
+  // The loss is within rounding of 0, from above.
+  for (const double margin : {18.0, 60.0}) {
+    add_edit(text("certain_by_", margin), [=](Sequence& s, DType) {
+      for (int64_t t = 0; t < s.frames; ++t)
+        s.score(t, t % 3 == 2 || t >= 30 ? s.blank : s.labels[t / 3]) += margin;
+    });
+  }
+}
+
+void add_faults(Table& table) {
+  const std::vector<std::pair<const char*, Fault>> faults{
+      {"label_is_class_count", {Fault::label, 6}},
+      {"label_is_blank", {Fault::label, 0}},
+      {"label_is_negative", {Fault::label, -1}},
+      {"label_is_huge", {Fault::label, INT32_MAX}},
+      {"label_is_1_in_32_bits", {Fault::label, (int64_t{1} << 32) + 1}},
+      {"frames_past_end", {Fault::input_length, 13}},
+      {"frames_negative", {Fault::input_length, -1}},
+      {"frames_5_in_32_bits", {Fault::input_length, (int64_t{1} << 32) + 5}},
+      {"labels_past_end", {Fault::target_length, 5}},
+      {"labels_negative", {Fault::target_length, INT32_MIN}},
+      {"labels_huge", {Fault::target_length, INT64_MAX}}};
+  int64_t turn = 0;
+  for (const auto& [name, fault] : faults) {
+    add(table, text("bad/", name), true,
+        {.frames = {10, 12, 9},
+         .labels = {3, 4, 2},
+         .dtype = some_dtype(turn),
+         .options = {.zero_infinity = turn % 2 == 0},
+         .targets =
+             fault.where == Fault::target_length ? TargetForm::padded : static_cast<TargetForm>(turn % 3),
+         .integers = fault.value <= INT32_MAX && turn % 2 == 1 ? DType::int32 : DType::int64,
+         .fault = fault});
+    ++turn;
+  }
+}
+
+void add_long_inputs(Table& table) {
+  const auto add_long = [&](Size size, int64_t frames, int64_t labels, double scale,
+                            DType dtype = DType::float32) {
+    add(table, "long", size,
+        {.frames = {frames}, .labels = {labels}, .classes = 32, .dtype = dtype, .scale = scale});
+  };
+  for (const double scale : {1.0, 10.0, 100.0}) {
+    add_long(Size::small, 300, 40, scale);
+    add_long(Size::medium, 2000, 300, scale);
+    add_long(Size::medium, 600, 100, scale, DType::float64);
+    add_long(Size::large, 20'000, 20, scale);
+    add_long(Size::large, 20'000, 600, scale);
+    add(table, "long", Size::medium,
+        {.frames = {900}, .labels = {80}, .classes = 300, .scale = scale, .options = {.from_logits = false}});
+  }
+  add(table, "long_uniform", Size::medium, {.frames = {16'000}, .labels = {3}, .classes = 4, .scale = 0});
+  add_long(Size::large, 20'000, 4000, 1);
+  add_long(Size::large, 20'000, 4000, 100);
+  add_long(Size::large, 6000, 2100, 10, DType::float64);
+  add_long(Size::large, 6000, 2100, 3, DType::bfloat16);
+  add(table, "long", Size::large,
+      {.frames = {10'000, 9500}, .labels = {9000, 17}, .classes = 32, .repeat_percent = 3});
+  add(table, "long", Size::large,
+      {.frames = {5000, 4000, 100, 4999}, .labels = {1500, 2000, 10, 700}, .classes = 100, .scale = 5});
+  for (const Dims& shape :
+       {Dims{500, 32, 32, 150}, Dims{2000, 4, 32, 600}, Dims{400, 8, 1024, 80}, Dims{80, 8, 6625, 12}}) {
+    add(table, "speech", Size::large,
+        {.frames = std::vector<int64_t>(shape[1], shape[0]),
+         .labels = std::vector<int64_t>(shape[1], shape[3]),
+         .classes = shape[2]});
+  }
+}
+
+void add_gradients(Table& table) {
+  for (int turn = 0; turn < 3; ++turn) {
+    const CtcOptions options{
+        .blank = -turn, .reduction = static_cast<Reduction>(turn), .from_logits = turn != 1};
+    table.push_back(
+        {text("ctc/finite_differences/", turn), Size::small, [=](Trial& trial) {
+           const Tensor targets = Ragged::from_lengths(upload(integer_array({1, 1, 1}), kCpu), {{2, 1}});
+           const Tensor lengths = upload(integer_array({4, 2}), kCpu);
+           trial.expect_true_gradient(trial.random.normal({4, 2, 4}, DType::float64), [&](const Tensor& x) {
+             return ctc_loss(x, targets, lengths, {}, options);
+           });
+         }});
+  }
+  for (int64_t turn = 0; turn < 120; ++turn) {
+    const int64_t classes = rotating(std::array{1, 5, 16, 29, 70, 256, 1027}, turn);
+    CtcCase spec =
+        in_some_form({.frames = turn % 5 == 0 ? std::vector<int64_t>{6, 6}
+                                              : std::vector<int64_t>{turn == 118 ? 200 : 7, 0, 3, 7},
+                      .classes = classes,
+                      .dtype = rotating(kFloatingDTypes, turn),
+                      .options = {.norm_by_times = turn / 4 % 2 == 0},
+                      .upstream = turn / 8 % 2 == 0 ? Upstream::each : Upstream::scalar},
+                     turn);
+    spec.arrangement = turn % 11 == 3 ? Arrangement{"in_place", {}, {}, {Strides::on_first_input}}
+                                      : rotating(kArrangements, turn);
+    table.push_back({"ctc_loss_grad/" + describe(spec), small_if(turn < 20, 28 * classes),
+                     [=](Trial& trial) { check_ctc_loss_grad(trial, spec); }});
+  }
+}
+
+}  // namespace
+
+void add_ctc_cases(Table& table) {
+  add_enumerated(table);
+  add_options(table);
+  add_sizes(table);
+  add_hard_scores(table);
+  add_faults(table);
+  add_long_inputs(table);
+  add_gradients(table);
+}
+
+}  // namespace sternway::table

@@ -1,0 +1,322 @@
+#include "ctc_check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ctc_reference.h"
+
+namespace sternway::table {
+namespace {
+
+// The promised bound on a float32 gradient, at any length and scale.
+constexpr double kGradientBound = 1e-5;
+
+// float64 cannot add ordinary scores to a mask such as -1e30. Paths that cross the mask more often than they
+// must are negligible at -1e4 already, so the gradient is the same there.
+constexpr double kLowestMask = -1e20;
+constexpr double kStandInMask = -1e4;
+
+int64_t longest(const std::vector<int64_t>& lengths) {
+  return lengths.empty() ? 0 : *std::max_element(lengths.begin(), lengths.end());
+}
+
+/// Where each sequence's frames lie in the scores and in their gradient.
+class Batch {
+ public:
+  Batch(const CtcCase& spec, std::vector<int64_t> frames)
+      : lengths(std::move(frames)), form_(spec.scores), classes_(spec.classes) {
+    std::partial_sum(lengths.begin(), lengths.end(), std::back_inserter(starts_));
+    const int64_t steps = longest(lengths);
+    shape = form_ == ScoreForm::ragged        ? Dims{starts_.back(), classes_}
+            : form_ == ScoreForm::batch_first ? Dims{size(), steps, classes_}
+                                              : Dims{steps, size(), classes_};
+  }
+
+  int64_t size() const { return std::ssize(lengths); }
+
+  /// Calls `visit(i, j)` for each live element: i counts within the sequence and j within the batch.
+  template <class Visit>
+  void for_each(int64_t sequence, const Visit& visit) const {
+    for (int64_t t = 0; t < lengths[sequence]; ++t) {
+      const int64_t row = form_ == ScoreForm::ragged        ? starts_[sequence] + t
+                          : form_ == ScoreForm::batch_first ? sequence * shape[1] + t
+                                                            : t * size() + sequence;
+      for (int64_t c = 0; c < classes_; ++c) visit(t * classes_ + c, row * classes_ + c);
+    }
+  }
+
+  /// Padding that spoils any result that reads it.
+  Array poisoned(DType dtype) const {
+    Array result(shape, dtype);
+    for (int64_t i = 0; i < result.size(); ++i) result.set(i, i % 5 == 1 ? kInf : kNaN);
+    return result;
+  }
+
+  Tensor in_form(const Tensor& values) const {
+    return form_ == ScoreForm::ragged ? Ragged::from_lengths(values, {lengths}) : values;
+  }
+
+  std::vector<int64_t> lengths;
+  Dims shape;
+
+ private:
+  ScoreForm form_;
+  int64_t classes_;
+  std::vector<int64_t> starts_{0};
+};
+
+Sequence draw_sequence(Random& random, const CtcCase& spec, int64_t index) {
+  const int64_t classes = spec.classes;
+  Sequence sequence{spec.frames[index], classes, (spec.options.blank + classes) % classes, {}, {}};
+  for (int64_t i = 0, step = 0; i < spec.labels[index]; ++i) {
+    if (i == 0) {
+      step = random.below(classes - 1);
+    } else if (classes > 2 && random.below(100) >= spec.repeat_percent) {
+      step = (step + 1 + random.below(classes - 2)) % (classes - 1);
+    }
+    sequence.labels.push_back((sequence.blank + 1 + step) % classes);
+  }
+  sequence.scores.resize(sequence.frames * classes);
+  for (double& score : sequence.scores) score = spec.scale * random.normal();
+  if (spec.edit) spec.edit(sequence, index);
+  return sequence;
+}
+
+/// Broadcasting would change the labels and lengths.
+Placement integer_placement(const CtcCase& spec) {
+  return spec.arrangement.others.strides < Strides::broadcast_first ? spec.arrangement.others : Placement{};
+}
+
+Input lengths_input(const CtcCase& spec, std::vector<int64_t> lengths, Fault::Where role, bool optional) {
+  const bool all_full = std::count(lengths.begin(), lengths.end(), longest(lengths)) == std::ssize(lengths);
+  if (spec.implicit_lengths && all_full && optional) return {};
+  if (spec.fault.where == role) lengths.at(1) = spec.fault.value;
+  return {integer_array(lengths, spec.integers), integer_placement(spec), spec.lengths_on_host};
+}
+
+Input labels_input(const CtcCase& spec, const std::vector<Sequence>& sequences, int64_t width) {
+  const bool padded = spec.targets == TargetForm::padded;
+  std::vector<int64_t> labels;
+  for (int64_t index = 0; const Sequence& sequence : sequences) {
+    labels.insert(labels.end(), sequence.labels.begin(), sequence.labels.end());
+    if (spec.fault.where == Fault::label && index == 1) labels.back() = spec.fault.value;
+    ++index;
+    if (padded) labels.resize(index * width, index % 2 == 0 ? -1 : INT32_MAX);
+  }
+  Array array = integer_array(labels, spec.integers);
+  if (padded) array.shape = {std::ssize(sequences), width};
+  return {std::move(array), integer_placement(spec), spec.labels_on_host};
+}
+
+Input upstream_input(Random& random, const CtcCase& spec, const Dims& loss_shape) {
+  if (spec.upstream == Upstream::none) return {};
+  const Dims shape = spec.upstream == Upstream::each ? loss_shape : Dims{};
+  return {random.normal(shape, computed_in(spec.dtype), spec.upstream_scale), spec.arrangement.others};
+}
+
+double weight_of(const Input& upstream, const CtcCase& spec, int64_t sequence, int64_t frames) {
+  const double weight = upstream.defined ? upstream.array[upstream.array.shape.empty() ? 0 : sequence] : 1;
+  return spec.options.norm_by_times ? weight / static_cast<double>(frames) : weight;
+}
+
+struct BatchTruth {
+  Expected loss;
+  Expected grad;
+};
+
+BatchTruth truth_of_batch(const CtcCase& spec, const Batch& batch, const std::vector<Sequence>& sequences,
+                          const Dims& loss_shape, const Input& upstream) {
+  const CtcOptions& options = spec.options;
+  BatchTruth truth{Expected(loss_shape), Expected(batch.shape)};
+  for (int64_t b = 0; b < batch.size(); ++b) {
+    auto [loss, grad] = truth_of(sequences[b], spec.dtype, options.from_logits, spec.enumerate);
+    if (options.zero_infinity && loss.value == kInf) loss = {};
+    const bool faulty = spec.fault.where != Fault::none && b == 1;
+    const int64_t divisor = std::max<int64_t>(std::ssize(sequences[b].labels), 1) * batch.size();
+    const double share = options.reduction == Reduction::mean ? 1 / static_cast<double>(divisor) : 1;
+    Approximate& total = truth.loss.elements[loss_shape.empty() ? 0 : b];
+    total.value += faulty ? kNaN : share * loss.value;
+    total.tolerance += share * loss.tolerance;
+
+    const double weight = share * weight_of(upstream, spec, b, batch.lengths[b]);
+    batch.for_each(b, [&, &unit = grad](int64_t i, int64_t j) {
+      const double flushed = unit[i].tolerance > 0 ? least_normal_of(computed_in(spec.dtype)) : 0;
+      truth.grad.elements[j] =
+          faulty ? kUnspecified
+                 : Approximate{weight * unit[i].value, std::abs(weight) * unit[i].tolerance + flushed};
+    });
+  }
+  return truth;
+}
+
+}  // namespace
+
+int64_t frames_needed(const std::vector<int64_t>& labels) {
+  int64_t frames = std::ssize(labels);
+  for (std::size_t i = 1; i < labels.size(); ++i) frames += labels[i] == labels[i - 1] ? 1 : 0;
+  return frames;
+}
+
+SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, bool enumerate) {
+  const int64_t frames = sequence.frames;
+  const int64_t classes = sequence.classes;
+  SequenceTruth truth{{}, std::vector<Approximate>(sequence.scores.size())};
+  reference::Lattice lattice{frames, classes, sequence.blank, sequence.labels, sequence.scores};
+
+  // Each frame's largest score is taken out first, so that a common offset costs no digits.
+  double taken_out = 0;
+  double taken_magnitude = 0;
+  std::vector<double> sums(frames);
+  for (int64_t t = 0; t < frames; ++t) {
+    double* const row = &lattice.log_weights[t * classes];
+    const double largest = *std::max_element(row, row + classes);
+    const bool spoilt = std::any_of(row, row + classes, [](double score) { return !(score < kInf); });
+    if (spoilt || (from_logits && largest == -kInf)) {
+      return {{kNaN}, std::vector<Approximate>(sequence.scores.size(), {kNaN})};
+    }
+    if (largest == -kInf) continue;
+    for (int64_t c = 0; c < classes; ++c) sums[t] += std::exp(row[c] -= largest);
+    const double term = from_logits ? -std::log(sums[t]) : largest;
+    taken_out += term;
+    taken_magnitude += std::abs(term);
+  }
+  const auto sum_paths = enumerate ? reference::sum_by_enumeration : reference::sum_by_recursion;
+  reference::PathSum paths = sum_paths(lattice);
+  const double epsilon = epsilon_of(computed_in(dtype));
+  const auto steps = static_cast<double>(frames);
+  // The reference rounds a running logarithm once per frame; beside float32 that is nothing.
+  const double drift = epsilon_of(DType::float64) * (4 + std::sqrt(steps));
+  // Each frame brings the error of one softmax, and the terms of the loss are rounded a few times.
+  truth.loss = {-paths.log_total - taken_out,
+                steps * reference::sum_error(dtype, classes) +
+                    (4 * epsilon + drift) * (taken_magnitude + std::abs(paths.log_total))};
+
+  const std::vector<double> gaps = lattice.log_weights;
+  if (paths.log_total < kLowestMask) {
+    for (double& weight : lattice.log_weights)
+      weight = weight > -kInf && weight < kLowestMask ? kStandInMask : weight;
+    paths = sum_paths(lattice);
+  }
+  if (paths.log_total == -kInf) return truth;
+
+  std::vector<bool> in_target(classes);
+  in_target[sequence.blank] = true;
+  for (const int64_t label : sequence.labels) in_target[label] = true;
+  const double bound =
+      dtype == DType::float64 ? 4 * drift * (steps + 4 + std::abs(paths.log_total)) : kGradientBound;
+  for (int64_t i = 0; i < std::ssize(gaps); ++i) {
+    const double probability = from_logits ? std::exp(gaps[i]) / sums[i / classes] : 0;
+    // Outside the target the gradient is a softmax, which is held to a relative error.
+    const double relative = reference::sum_error(dtype, classes) - epsilon * gaps[i];
+    const double softmax_bound =
+        from_logits && gaps[i] > -kInf ? probability * relative + least_normal_of(computed_in(dtype)) : 0;
+    truth.grad[i] = {probability - paths.posterior[i], in_target[i % classes] ? bound : softmax_bound};
+  }
+  return truth;
+}
+
+void check_ctc(Trial& trial, const CtcCase& spec) {
+  std::vector<Sequence> sequences;
+  std::vector<int64_t> frames;
+  std::vector<int64_t> label_counts;
+  for (int64_t b = 0; b < std::ssize(spec.frames); ++b) {
+    sequences.push_back(draw_sequence(trial.random, spec, b));
+    frames.push_back(sequences[b].frames);
+    label_counts.push_back(std::ssize(sequences[b].labels));
+  }
+  const Batch batch(spec, frames);
+  Array scores = batch.poisoned(spec.dtype);
+  for (int64_t b = 0; b < batch.size(); ++b) {
+    batch.for_each(b, [&](int64_t i, int64_t j) { scores.set(j, sequences[b].scores[i]); });
+  }
+  CtcOptions options = spec.options;
+  options.batch_first = spec.scores == ScoreForm::batch_first;
+  const Dims loss_shape = options.reduction == Reduction::none ? Dims{batch.size()} : Dims{};
+  const std::vector<Input> inputs{
+      {std::move(scores), spec.arrangement.first},
+      labels_input(spec, sequences, longest(label_counts)),
+      spec.scores == ScoreForm::ragged ? Input() : lengths_input(spec, frames, Fault::input_length, true),
+      spec.targets == TargetForm::ragged
+          ? Input()
+          : lengths_input(spec, label_counts, Fault::target_length,
+                          spec.targets == TargetForm::padded || batch.size() == 1),
+      upstream_input(trial.random, spec, loss_shape)};
+  // The reference sees the scores as they were rounded and stored.
+  for (int64_t b = 0; b < batch.size(); ++b) {
+    batch.for_each(b, [&](int64_t i, int64_t j) { sequences[b].scores[i] = inputs[0].array[j]; });
+  }
+
+  const auto targets_of = [&](const TensorArray& in) {
+    return spec.targets == TargetForm::ragged ? Ragged::from_lengths(in[1], {label_counts}) : in[1];
+  };
+  const auto with_form_checked = [&](const Tensor& loss, const Tensor& grad) {
+    trial.expect(
+        spec.scores == ScoreForm::ragged ? Ragged(grad).lengths() == frames : grad.layout() == Layout::dense,
+        "the gradient does not have the layout of the scores");
+    return TensorArray{loss, grad};
+  };
+  const Call fused = [&](const TensorArray& in, const TensorArray& out) {
+    const auto result = ctc_loss_and_grad(batch.in_form(in[0]), targets_of(in), in[2], in[3], options,
+                                          {out[0], out[1]}, in[4]);
+    return with_form_checked(result.loss, result.grad);
+  };
+  const Call loss_alone = [&](const TensorArray& in, const TensorArray& out) {
+    return TensorArray{ctc_loss(batch.in_form(in[0]), targets_of(in), in[2], in[3], options, out[0])};
+  };
+  const Output loss_out{loss_shape, computed_in(spec.dtype), spec.arrangement.out};
+  const Output grad_out{batch.shape, spec.dtype, spec.arrangement.out};
+  if (spec.fault.where != Fault::none && trial.device == kCpu) {
+    trial.expect_refusal(inputs, {loss_out, grad_out}, fused);
+    trial.expect_refusal(inputs, {loss_out}, loss_alone);
+    return;
+  }
+
+  const BatchTruth truth = truth_of_batch(spec, batch, sequences, loss_shape, inputs[4]);
+  const auto judge = [&](const char* call, const std::vector<Array>& got) {
+    trial.expect_close(text(call, " loss"), got[0], truth.loss);
+    if (got.size() > 1) trial.expect_close(text(call, " grad"), got[1], truth.grad);
+    for (const double loss : got[0].values())
+      trial.expect(!options.from_logits || !(loss < 0), "a loss from logits is negative");
+  };
+  judge("ctc_loss_and_grad", trial.run(inputs, {loss_out, grad_out}, fused));
+  judge("ctc_loss", trial.run(inputs, {loss_out}, loss_alone));
+  if (!spec.through_tape) return;
+  judge("backward",
+        trial.run(inputs, {{loss_shape, loss_out.dtype}, {batch.shape, spec.dtype}}, [&](auto& in, auto&) {
+          const Tensor logits = batch.in_form(in[0].set_requires_grad());
+          const Tensor loss = ctc_loss(logits, targets_of(in), in[2], in[3], options);
+          const bool spread = spec.upstream == Upstream::scalar && !loss_shape.empty();
+          loss.backward(spread ? view_of(in[4], loss_shape, {0}) : in[4]);
+          return with_form_checked(loss, logits.grad());
+        }));
+}
+
+void check_ctc_loss_grad(Trial& trial, const CtcCase& spec) {
+  const Batch batch(spec, spec.frames);
+  Array saved = batch.poisoned(spec.dtype);
+  for (int64_t b = 0; b < batch.size(); ++b) {
+    batch.for_each(b, [&](int64_t, int64_t j) { saved.set(j, trial.random.normal()); });
+  }
+  const std::vector<Input> inputs{{std::move(saved), spec.arrangement.first},
+                                  upstream_input(trial.random, spec, {batch.size()}),
+                                  spec.scores == ScoreForm::ragged
+                                      ? Input()
+                                      : lengths_input(spec, spec.frames, Fault::input_length, true)};
+  const auto got =
+      trial.run(inputs, {{batch.shape, spec.dtype, spec.arrangement.out}}, [&](auto& in, auto& out) {
+        const CtcGradOptions options{spec.scores == ScoreForm::batch_first, spec.options.norm_by_times};
+        return TensorArray{ctc_loss_grad(batch.in_form(in[0]), in[1], in[2], options, out[0])};
+      });
+  Expected expected(batch.shape);
+  for (int64_t b = 0; b < batch.size(); ++b) {
+    batch.for_each(b, [&](int64_t, int64_t j) {
+      const double value = inputs[0].array[j] * weight_of(inputs[1], spec, b, spec.frames[b]);
+      // A reciprocal and two products.
+      expected.elements[j] = {value, 2 * epsilon_of(computed_in(spec.dtype)) * std::abs(value)};
+    });
+  }
+  trial.expect_close("grad", got[0], expected);
+}
+
+}  // namespace sternway::table
