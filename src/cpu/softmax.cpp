@@ -131,8 +131,8 @@ class SliceRunner {
     const int64_t slices = tiling_.across.count;
     const int64_t length = tiling_.along.count;
     if (tiling_.columns) return length * round_up(slices, 16) * real_size_;
-    return (length > kLongestShortRow ? 1 : std::min<int64_t>(slices, 16)) * round_up(length, 16) *
-           real_size_;
+    const int64_t line = round_up(length, 16);
+    return std::max(line, std::min(slices * line, kCachedElements)) * real_size_;
   }
 
   std::byte* origin(const Tile& tile, Operand operand) const {

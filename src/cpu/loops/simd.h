@@ -103,6 +103,17 @@ STERNWAY_INLINE V broadcast(Lane<V> value) {
   return value - V{};  // subtracting zero, unlike adding it, keeps -0
 }
 
+/// A constant for `Uses` instructions in a row. With only 16 registers, GCC would let each of them read it
+/// from memory, and the loads would outnumber the arithmetic.
+template <int Uses, class V>
+STERNWAY_INLINE V shared_constant(Lane<V> value) {
+  V v = broadcast<V>(value);
+#if defined(__AVX2__) && STERNWAY_VECTOR_BYTES == 32
+  if constexpr (Uses > 2) asm volatile("" : "+x"(v));
+#endif
+  return v;
+}
+
 /// 0, 1, 2, ...
 template <class V>
 STERNWAY_INLINE V lane_numbers() {

@@ -61,26 +61,32 @@ template <int Offset, int N, class V>
 STERNWAY_INLINE void split_exp(V (&x)[N], V (&rounded)[N]) {
   using Real = Lane<V>;
   using F = Format<Real>;
-  const V rounder = broadcast<V>(kRounder<Real> + Offset);
   V n[N];
   V series[N];
+  const V rounder = shared_constant<N, V>(kRounder<Real> + Offset);
+  V c = shared_constant<N, V>(static_cast<Real>(1 / kLn2));
   STERNWAY_UNROLL
-  for (int i = 0; i < N; ++i) rounded[i] = fma(x[i], broadcast<V>(static_cast<Real>(1 / kLn2)), rounder);
+  for (int i = 0; i < N; ++i) rounded[i] = fma(x[i], c, rounder);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) n[i] = rounded[i] - rounder;
+  c = shared_constant<N, V>(-F::kLn2High);
   STERNWAY_UNROLL
-  for (int i = 0; i < N; ++i) x[i] = fma(n[i], broadcast<V>(-F::kLn2High), x[i]);
+  for (int i = 0; i < N; ++i) x[i] = fma(n[i], c, x[i]);
+  c = shared_constant<N, V>(-F::kLn2Low);
   STERNWAY_UNROLL
-  for (int i = 0; i < N; ++i) x[i] = fma(n[i], broadcast<V>(-F::kLn2Low), x[i]);
+  for (int i = 0; i < N; ++i) x[i] = fma(n[i], c, x[i]);
+  c = shared_constant<N, V>(F::kExpSeries[0]);
   STERNWAY_UNROLL
-  for (int i = 0; i < N; ++i) series[i] = broadcast<V>(F::kExpSeries[0]);
+  for (int i = 0; i < N; ++i) series[i] = c;
   STERNWAY_UNROLL
   for (unsigned term = 1; term < std::extent_v<decltype(F::kExpSeries)>; ++term) {
+    c = shared_constant<N, V>(F::kExpSeries[term]);
     STERNWAY_UNROLL
-    for (int i = 0; i < N; ++i) series[i] = fma(series[i], x[i], broadcast<V>(F::kExpSeries[term]));
+    for (int i = 0; i < N; ++i) series[i] = fma(series[i], x[i], c);
   }
+  c = shared_constant<N, V>(1);
   STERNWAY_UNROLL
-  for (int i = 0; i < N; ++i) x[i] = fma(series[i], x[i], broadcast<V>(1));
+  for (int i = 0; i < N; ++i) x[i] = fma(series[i], x[i], c);
 }
 
 /// The power of two whose biased exponent is in the low bits of `biased`; exactly 0 if that is 0.
@@ -95,8 +101,9 @@ template <int Scale = 0, int N, class V>
 STERNWAY_INLINE void exp_nonpositive(V (&x)[N]) {
   constexpr int kOffset = Format<Lane<V>>::kExponentBias + Scale;
   V rounded[N];
+  const V lowest = shared_constant<N, V>(static_cast<Lane<V>>(-kOffset * kLn2));
   STERNWAY_UNROLL
-  for (int i = 0; i < N; ++i) x[i] = max(broadcast<V>(static_cast<Lane<V>>(-kOffset * kLn2)), x[i]);
+  for (int i = 0; i < N; ++i) x[i] = max(lowest, x[i]);
   split_exp<kOffset>(x, rounded);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) x[i] *= power_of_two<V>(rounded[i]);

@@ -44,24 +44,46 @@ class Columns {
     }
   }
 
+  // Not inlined, since the passes together have more addresses than there are registers.
   template <int N>
-  STERNWAY_INLINE void add_lines(int64_t line, const V* shifts, V* sums) const {
-    for (int64_t vector = 0; vector < vectors_; ++vector) {
-      const int64_t at = start_of(vector);
+  [[gnu::noinline]] void add_lines(int64_t line, const V* shifts, V* sums) const {
+    const Rule rule = rule_.from_line(line);
+    const int64_t vectors = vectors_;
+    const int64_t last = width_ - kStep;
+    const int64_t ahead = x_ahead_;
+    V* const cache = cache_ + line * vectors;
+    for (int64_t vector = 0; vector < vectors; ++vector) {
+      const int64_t at = min(vector * kStep, last);
+      if (vector * kStep % Rule::kLineElements == 0) {
+        STERNWAY_UNROLL
+        for (int i = 0; i < N; ++i) {
+          if constexpr (Rule::kShifts) rule.prefetch_inputs(i, at + ahead, 0);
+          rule.prefetch_result(i, at);
+        }
+      }
       V terms[N];
       STERNWAY_UNROLL
-      for (int i = 0; i < N; ++i) {
-        if constexpr (Rule::kShifts) rule_.prefetch_inputs(line + i, at + x_ahead_, 0);
-        rule_.prefetch_result(line + i, at);
-        terms[i] = rule_.argument(line + i, at, shifts[vector]);
-      }
+      for (int i = 0; i < N; ++i) terms[i] = rule.argument(i, at, shifts[vector]);
       Rule::make_terms(terms);
       if constexpr (Rule::kCaches) {
         STERNWAY_UNROLL
-        for (int i = 0; i < N; ++i) cache_[(line + i) * vectors_ + vector] = terms[i];
+        for (int i = 0; i < N; ++i) cache[vector * N + i] = terms[i];
       }
       sums[vector] += sum_of(terms);
     }
+  }
+
+  template <int N>
+  [[gnu::noinline]] void write_lines(int64_t line, const typename Rule::Factors* factors) const {
+    const Rule rule = rule_.from_line(line);
+    const int64_t x_ahead = x_ahead_;
+    const int64_t g_ahead = g_ahead_;
+    rule.template write_lines<N>(
+        0, width_, cache_ + line * vectors_, [&](int, int64_t vector) { return factors[vector]; },
+        [&](int64_t at) {
+          if (Rule::kShifts || at % Rule::kLineElements != 0) return;
+          for (int i = 0; i < N; ++i) rule.prefetch_inputs(i, at + x_ahead, at + g_ahead);
+        });
   }
 
   /// In two levels, so that the error grows slowly with the number of lines.
@@ -110,17 +132,14 @@ class Columns {
           rule_.conclude(maxima[i], measured ? load(given_sums + start_of(i)) : sums[i], start_of(i), kStep);
     }
     if constexpr (Rule::kWrites) {
-      for (int64_t line = 0; line < lines_; ++line) {
-        rule_.write_line(
-            line, width_, cache_ + line * vectors_, 1, [&](int64_t vector) { return factors[vector]; },
-            [&](int64_t at) {
-              if constexpr (!Rule::kShifts) rule_.prefetch_inputs(line, at + x_ahead_, at + g_ahead_);
-            });
-      }
+      int64_t line = 0;
+      for (; line + 4 <= lines_; line += 4) write_lines<4>(line, factors);
+      for (; line < lines_; ++line) write_lines<1>(line, factors);
     }
   }
 
   Rule rule_;
+  /// [batches of four lines or of one, vectors, lines of the batch]
   V* cache_;
   int64_t lines_;
   int64_t width_;

@@ -14,7 +14,6 @@ class SingleRows {
   using Real = typename Rule::Real;
   using V = typename Rule::V;
   static constexpr int kStep = kLanesFor<T>;
-  static constexpr int kLineElements = kCacheLineBytes / sizeof(T);
 
  public:
   static void run(const SliceBlock& block, int64_t first_row) {
@@ -56,7 +55,7 @@ class SingleRows {
     V terms[N];
     STERNWAY_UNROLL
     for (int i = 0; i < N; ++i) {
-      if (Rule::kShifts && i * kStep % kLineElements == 0) {
+      if (Rule::kShifts && i * kStep % Rule::kLineElements == 0) {
         rule_.prefetch_inputs(row + 1, at + i * kStep, 0);
         rule_.prefetch_result(row, at + i * kStep);
       }
@@ -110,8 +109,8 @@ class SingleRows {
         const V result = rule_.result(row, 0, cache_, factors, LastVector{length_});
         return store_partial(rule_.y(row, 0), result, length_);
       }
-      rule_.write_line(
-          row, length_, cache_, 1, [&](int64_t) { return factors; },
+      rule_.template write_lines<1>(
+          row, length_, cache_, [&](int, int64_t) { return factors; },
           [&](int64_t at) {
             if constexpr (!Rule::kShifts) rule_.prefetch_inputs(row + 1, at, at);
           });
@@ -127,110 +126,134 @@ class SingleRows {
   IntsOf<V> new_lanes_;
 };
 
-/// As many short rows at a time as a vector has lanes. They share one transposed reduction, one division or
-/// logarithm, and the wait for each.
+/// Short rows, a bundle at a time. Each vector's worth of rows shares one transposed reduction and one
+/// division or logarithm, and no pass has to wait for the end of the one before.
 template <class Rule>
-class RowGroups {
+class RowBundles {
   using T = typename Rule::Element;
   using Real = typename Rule::Real;
   using V = typename Rule::V;
   static constexpr int kStep = kLanesFor<T>;
   /// Rows whose steps are interleaved.
   static constexpr int kBatch = kStep < 4 ? kStep : 4;
+  static constexpr int64_t kMostRows = 32;
 
  public:
   /// Returns how many rows it did.
   static int64_t run(const SliceBlock& block) {
-    if (block.phase != Phase::whole || block.length < kStep || block.length > kLongestShortRow) return 0;
-    const RowGroups loop(block);
     const int64_t rows = block.slices / kStep * kStep;
-    for (int64_t row = 0; row < rows; row += kStep) loop.process(row);
+    if (block.phase != Phase::whole || rows == 0 || block.length < kStep || block.length > kLongestShortRow)
+      return 0;
+    const int64_t bundle = block.length <= 32 ? kMostRows : kStep;
+    RowBundles loop(block);
+    for (int64_t row = 0; row < rows; row += bundle) loop.process(row, min(bundle, rows - row));
     return rows;
   }
 
  private:
-  STERNWAY_INLINE explicit RowGroups(const SliceBlock& block)
+  explicit RowBundles(const SliceBlock& block)
       : rule_(block),
         cache_(static_cast<V*>(block.cache)),
         length_(block.length),
-        vectors_((length_ - 1) / kStep),
-        new_lanes_(~first_lanes<V>((vectors_ + 1) * kStep - length_)) {}
+        vectors_((length_ - 1) / kStep) {}
 
-  STERNWAY_INLINE void maxima_of(int64_t row, V* maxima) const {
-    V best[kBatch];
-    STERNWAY_UNROLL
-    for (int i = 0; i < kBatch; ++i) best[i] = load(rule_.x(row + i, length_ - kStep));
-    for (int64_t at = 0; at < length_ - kStep; at += kStep) {
+  // The passes stay apart, since together they have more addresses than there are registers.
+  [[gnu::noinline]] void find_maxima(int64_t first, int64_t rows) {
+    const Rule rule = rule_.from_line(first);
+    const int64_t last = length_ - kStep;
+    for (int64_t row = 0; row < rows; row += kBatch) {
+      V best[kBatch];
       STERNWAY_UNROLL
-      for (int i = 0; i < kBatch; ++i) best[i] = max(best[i], load(rule_.x(row + i, at)));
-    }
-    STERNWAY_UNROLL
-    for (int i = 0; i < kBatch; ++i) maxima[i] = best[i];
-  }
-
-  STERNWAY_INLINE void terms_at(int64_t row, int64_t at, const Real* shifts, V* cached,
-                                V (&terms)[kBatch]) const {
-    STERNWAY_UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      rule_.prefetch_inputs(row + i + 2 * kStep, at, at);
-      rule_.prefetch_result(row + i + kStep, at);
-      terms[i] = rule_.argument(row + i, at, broadcast<V>(shifts[i]));
-    }
-    Rule::make_terms(terms);
-    if constexpr (Rule::kCaches) {
+      for (int i = 0; i < kBatch; ++i) best[i] = load(rule.x(row + i, last));
+      for (int64_t at = 0; at < last; at += kStep) {
+        STERNWAY_UNROLL
+        for (int i = 0; i < kBatch; ++i) best[i] = max(best[i], load(rule.x(row + i, at)));
+      }
       STERNWAY_UNROLL
-      for (int i = 0; i < kBatch; ++i) cached[i] = terms[i];
+      for (int i = 0; i < kBatch; ++i) partial_[row + i] = best[i];
+    }
+    for (int64_t row = 0; row < rows; row += kStep) {
+      const V maximum = reduce_each(partial_ + row, Maximum());
+      store(maxima_ + row, maximum);
+      store(shifts_ + row, Rule::shift_for(maximum));
     }
   }
 
-  STERNWAY_INLINE void sums_of(int64_t row, const Real* shifts, V* cache, V* sums) const {
-    V terms[kBatch];
-    terms_at(row, length_ - kStep, shifts, cache + vectors_ * kStep, terms);
-    STERNWAY_UNROLL
-    for (int i = 0; i < kBatch; ++i) sums[i] = keep(new_lanes_, terms[i]);
-    for (int64_t vector = 0; vector < vectors_; ++vector) {
-      terms_at(row, vector * kStep, shifts, cache + vector * kStep, terms);
+  [[gnu::noinline]] void sum_terms(int64_t first, int64_t rows) {
+    const int64_t vectors = vectors_;
+    const int64_t last = length_ - kStep;
+    const IntsOf<V> new_lanes = ~first_lanes<V>(vectors * kStep - last);
+    for (int64_t row = 0; row < rows; row += kBatch) {
+      const Rule rule = rule_.from_line(first + row);
+      V* const cache = cache_ + row * (vectors + 1);
+      V terms[kBatch];
+      const auto make_terms = [&](int64_t vector, int64_t at) __attribute__((always_inline)) {
+        STERNWAY_UNROLL
+        for (int i = 0; i < kBatch; ++i) {
+          terms[i] = rule.argument(i, at, Rule::kShifts ? broadcast<V>(shifts_[row + i]) : V{});
+        }
+        Rule::make_terms(terms);
+        if constexpr (Rule::kCaches) {
+          STERNWAY_UNROLL
+          for (int i = 0; i < kBatch; ++i) cache[vector * kBatch + i] = terms[i];
+        }
+      };
+      rule.prefetch_lines(rows, kBatch, length_);
+      make_terms(vectors, last);
       STERNWAY_UNROLL
-      for (int i = 0; i < kBatch; ++i) sums[i] += terms[i];
-    }
-  }
-
-  STERNWAY_INLINE void process(int64_t row) const {
-    V partial[kStep];
-    V maximum{};
-    if constexpr (Rule::kShifts) {
-#pragma GCC unroll 1
-      for (int i = 0; i < kStep; i += kBatch) maxima_of(row + i, partial + i);
-      maximum = reduce_each(partial, Maximum());
-    }
-    Real shifts[kStep];
-    store(shifts, Rule::shift_for(maximum));
-#pragma GCC unroll 1
-    for (int i = 0; i < kStep; i += kBatch) sums_of(row + i, shifts + i, cache_ + i, partial + i);
-
-    const auto lanes = rule_.conclude(maximum, reduce_each(partial, Plus()), row, kStep);
-    if constexpr (Rule::kWrites) {
-#pragma GCC unroll 1
-      for (int i = 0; i < kStep; ++i) {
-        const typename Rule::Factors factors{broadcast<V>(lanes.first[i]), broadcast<V>(lanes.second[i])};
-        rule_.write_line(
-            row + i, length_, cache_ + i, kStep, [&](int64_t) { return factors; }, [](int64_t) {});
+      for (int i = 0; i < kBatch; ++i) partial_[row + i] = keep(new_lanes, terms[i]);
+      for (int64_t vector = 0; vector < vectors; ++vector) {
+        make_terms(vector, vector * kStep);
+        STERNWAY_UNROLL
+        for (int i = 0; i < kBatch; ++i) partial_[row + i] += terms[i];
       }
     }
   }
 
+  [[gnu::noinline]] void write(int64_t first, int64_t rows) const {
+    const Rule rule = rule_.from_line(first);
+    const int64_t length = length_;
+    const V* cache = cache_;
+    for (int64_t row = 0; row < rows; row += kBatch, cache += kBatch * (vectors_ + 1)) {
+      typename Rule::Factors factors[kBatch];
+      STERNWAY_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        factors[i] = {broadcast<V>(first_factors_[row + i]), broadcast<V>(second_factors_[row + i])};
+      }
+      rule.template write_lines<kBatch>(
+          row, length, cache, [&](int i, int64_t) { return factors[i]; }, [](int64_t) {});
+    }
+  }
+
+  void process(int64_t first, int64_t rows) {
+    if constexpr (Rule::kShifts) find_maxima(first, rows);
+    sum_terms(first, rows);
+    for (int64_t row = 0; row < rows; row += kStep) {
+      const V maximum = Rule::kShifts ? load(maxima_ + row) : V{};
+      const auto factors = rule_.conclude(maximum, reduce_each(partial_ + row, Plus()), first + row, kStep);
+      store(first_factors_ + row, factors.first);
+      store(second_factors_ + row, factors.second);
+    }
+    if constexpr (Rule::kWrites) write(first, rows);
+  }
+
   Rule rule_;
-  /// [vectors of a row, rows]
+  /// [batches, vectors of a row, kBatch]
   V* cache_;
   int64_t length_;
-  /// How many come before the last, which overlaps them in all but `new_lanes_`.
+  /// How many come before the last, which overlaps them.
   int64_t vectors_;
-  IntsOf<V> new_lanes_;
+  /// Each row's maximum or sum, before its lanes are combined.
+  V partial_[kMostRows];
+  Real maxima_[kMostRows];
+  Real shifts_[kMostRows];
+  Real first_factors_[kMostRows];
+  Real second_factors_[kMostRows];
 };
 
 template <class Rule>
 struct Rows {
-  static void run(const SliceBlock& block) { SingleRows<Rule>::run(block, RowGroups<Rule>::run(block)); }
+  static void run(const SliceBlock& block) { SingleRows<Rule>::run(block, RowBundles<Rule>::run(block)); }
 };
 
 constexpr auto kLoops = slice_table<SliceForm::rows, Rows>();

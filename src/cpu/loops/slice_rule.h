@@ -29,6 +29,8 @@ class SliceRule {
   static constexpr bool kCaches = Op == SliceOp::softmax || Op == SliceOp::logsumexp_grad;
   static constexpr bool kWrites = Op != SliceOp::logsumexp;
 
+  static constexpr int kLineElements = kCacheLineBytes / sizeof(T);
+
   struct Factors {
     V first;
     V second;
@@ -43,6 +45,15 @@ class SliceRule {
         y_stride_(block.y_stride),
         safe_(block.safe) {}
 
+  /// The same rule with `line` as its first. Operands with one element per slice are not moved along.
+  STERNWAY_INLINE SliceRule from_line(int64_t line) const {
+    SliceRule moved = *this;
+    moved.x_ = x(line, 0);
+    if constexpr (!kShifts) moved.g_ = g(line, 0);
+    if constexpr (kWrites) moved.y_ = y(line, 0);
+    return moved;
+  }
+
   STERNWAY_INLINE const T* x(int64_t line, int64_t at) const { return x_ + line * x_stride_ + at; }
   STERNWAY_INLINE const T* g(int64_t line, int64_t at) const { return g_ + line * g_stride_ + at; }
   STERNWAY_INLINE T* y(int64_t line, int64_t at) const { return y_ + line * y_stride_ + at; }
@@ -54,6 +65,19 @@ class SliceRule {
 
   STERNWAY_INLINE void prefetch_result(int64_t line, int64_t at) const {
     if constexpr (kWrites) prefetch(y_, line * y_stride_ + at);
+  }
+
+  /// For `count` short lines: their inputs `ahead` lines on, and their own results.
+  STERNWAY_INLINE void prefetch_lines(int64_t ahead, int count, int64_t width) const {
+    const bool adjoin =
+        x_stride_ == width && (kShifts || g_stride_ == width) && (!kWrites || y_stride_ == width);
+    const int64_t run = adjoin ? count * width : width;
+    for (int line = 0; line < (adjoin ? 1 : count); ++line) {
+      for (int64_t at = 0; at < run; at += kLineElements) {
+        prefetch_inputs(line + ahead, at, at);
+        prefetch_result(line, at);
+      }
+    }
   }
 
   /// A finite shift gives a slice of -inf a sum of 0 instead of NaN. With +inf, only logsumexp has an answer.
@@ -123,19 +147,30 @@ class SliceRule {
     }
   }
 
-  /// Writes a line of at least one vector, whose terms lie `term_step` vectors apart. The last vector
-  /// overlaps the one before, so in place it has to be computed first.
-  template <class FactorsAt, class Visit>
-  STERNWAY_INLINE void write_line(int64_t line, int64_t width, const V* terms, int64_t term_step,
-                                  const FactorsAt& factors_at, const Visit& visit) const {
+  /// Writes `N` lines of at least one vector, whose terms are interleaved. The last vector overlaps the one
+  /// before, so in place it has to be computed first.
+  template <int N, class FactorsAt, class Visit>
+  STERNWAY_INLINE void write_lines(int64_t line, int64_t width, const V* terms, const FactorsAt& factors_at,
+                                   const Visit& visit) const {
     constexpr int kStep = kLanesFor<T>;
     const int64_t last = (width - 1) / kStep;
-    const V tail = result(line, width - kStep, terms + last * term_step, factors_at(last));
-    for (int64_t i = 0; i < last; ++i) {
-      visit(i * kStep);
-      store_result(y(line, i * kStep), result(line, i * kStep, terms + i * term_step, factors_at(i)));
+    V tails[N];
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i)
+      tails[i] = result(line + i, width - kStep, terms + last * N + i, factors_at(i, last));
+    for (int64_t vector = 0; vector < last; ++vector) {
+      const int64_t at = vector * kStep;
+      visit(at);
+      // All loads come first: behind a store that lies a multiple of 4 KiB away, a load has to wait.
+      V results[N];
+      STERNWAY_UNROLL
+      for (int i = 0; i < N; ++i)
+        results[i] = result(line + i, at, terms + vector * N + i, factors_at(i, vector));
+      STERNWAY_UNROLL
+      for (int i = 0; i < N; ++i) store_result(y(line + i, at), results[i]);
     }
-    store_result(y(line, width - kStep), tail);
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) store_result(y(line + i, width - kStep), tails[i]);
   }
 
  private:

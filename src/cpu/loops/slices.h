@@ -38,7 +38,7 @@ struct SliceBlock {
   std::int64_t x_ahead;
   std::int64_t g_ahead;
   /// Holds exponentials between passes, in the compute type: the block with its lines padded to 16 elements,
-  /// though rows need no more than 16 lines, and only one if they are longer than `kLongestShortRow`.
+  /// though rows need no more than `kCachedElements` or one line, whichever is larger.
   void* cache;
   /// One per slice, in the compute type: written by `measure` and read by `finish`.
   void* maxima;
@@ -48,6 +48,7 @@ struct SliceBlock {
 };
 
 inline constexpr std::int64_t kLongestShortRow = 256;
+inline constexpr std::int64_t kCachedElements = 16 * kLongestShortRow;
 inline constexpr std::int64_t kMostColumns = 512;
 
 /// Columns need from `vector_bytes` of the compute type to `kMostColumns` slices; rows take any block.
