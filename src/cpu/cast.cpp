@@ -27,6 +27,7 @@ bool try_cast(const Context& context, const View& x, const View& y) {
       convert(source + first * x_size, converted, part);
       loops<CopyLoops>().copy_runs({converted, target + first * y_size, 1, part * y_size, 0, 0, true});
     }
+    loops<CopyLoops>().finish_streaming();
   });
 }
 

@@ -67,6 +67,7 @@ struct Interleaving {
       }
       start += bytes;
     }
+    if (stream) loops<CopyLoops>().finish_streaming();
   }
 
   static void prefetch(const std::byte* data, int64_t bytes) {
@@ -77,16 +78,31 @@ struct Interleaving {
 void copy_piece_by_piece(const Context& context, const View& whole, std::span<const View> pieces, int axis,
                          Direction direction) {
   const int64_t size = size_of(whole.dtype);
-  int64_t start = 0;
-  for (const View& piece : pieces) {
-    if (piece.defined && piece.numel() > 0) {
+  const int64_t count = std::ssize(pieces);
+  const auto for_pieces = [&](int64_t first, int64_t end, const auto& copy) {
+    int64_t start = 0;
+    for (int64_t i = 0; i < end; start += pieces[i++].shape[axis]) {
+      const View& piece = pieces[i];
+      if (i < first || !piece.defined || piece.numel() == 0) continue;
       const Strided part{whole.data() + start * whole.strides[axis] * size, whole.strides};
       const Strided own{piece.data(), piece.strides};
       const bool joins = direction == Direction::join;
-      copy_box(context, piece.shape, size, joins ? own : part, joins ? part : own);
+      copy(piece.shape, size, joins ? own : part, joins ? part : own);
     }
-    start += piece.shape[axis];
+  };
+
+  // Threads share each piece if the pieces are large enough for that, and otherwise take groups of them.
+  constexpr int64_t kMostGroups = 64;
+  const int64_t nanoseconds_each = nanoseconds_to_copy(whole.numel() / count * size);
+  if (nanoseconds_each >= 2 * kInlineNanoseconds) {
+    return for_pieces(0, count, [&](const auto&... box) { copy_box(context, box...); });
   }
+  const int64_t group = ceil_div(count, kMostGroups);
+  parallel_for(context, {ceil_div(count, group), group * nanoseconds_each},
+               [&](int64_t item, std::byte* /*scratch*/) {
+                 for_pieces(item * group, std::min((item + 1) * group, count),
+                            [](const auto&... box) { copy_box(box...); });
+               });
 }
 
 void copy_pieces(const KernelCall& call, const View& whole, std::span<const View> pieces,

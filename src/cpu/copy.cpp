@@ -53,6 +53,7 @@ void copy_nest(const LoopNest<2>& nest, int64_t size, const std::byte* source, s
     }
   };
   visit(visit, 0, source, target);
+  if (stream) loops<CopyLoops>().finish_streaming();
 }
 
 void assign(const KernelCall& call) {

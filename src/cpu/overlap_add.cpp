@@ -11,6 +11,8 @@ namespace {
 
 /// Sums that are open at once, which should stay in L1.
 constexpr int64_t kOpenSums = 4096;
+/// Frames shorter than this fill no vector, so they are summed as if they came last.
+constexpr int64_t kShortestRun = 16;
 
 /// For frames that are contiguous runs: adds each to a stretch of the signal.
 void add_runs(const Context& context, const Framing& framing, const View& frames, const View& signal) {
@@ -78,16 +80,21 @@ class PhaseAdder {
         tile_steps_(ceil_div(steps_, ceil_div(steps_, kTileSteps))),
         tile_phases_(
             std::min(phases_, std::max(kTileBytes / summation_.size / tile_steps_ / 16 * 16, kLeastPhases))),
-        tile_signals_(std::clamp<int64_t>(kOpenSums / (tile_steps_ * tile_phases_), 1, framing.outer)) {}
+        tile_signals_(std::clamp<int64_t>(kOpenSums / (tile_steps_ * tile_phases_), 1, framing.outer)),
+        gathered_frames_(framing.frames_last
+                             ? 0
+                             : std::min(framing.frames, tile_steps_ + framing.length / framing.hop + 1)) {}
 
   void run(const Context& context) const {
     const int64_t phase_tiles = ceil_div(phases_, tile_phases_);
     const int64_t step_tiles = ceil_div(steps_, tile_steps_);
     const int64_t line = tile_signals_ * tile_steps_;
     const int64_t tile_bytes = round_up(tile_phases_ * round_up(line, 16) * summation_.size, 64);
+    const int64_t gathered_bytes =
+        round_up(tile_signals_ * framing_.length * gathered_frames_ * summation_.size, 64);
     const Work work{ceil_div(framing_.outer, tile_signals_) * step_tiles * phase_tiles,
                     nanoseconds_to_copy(tile_bytes * (framing_.length / framing_.hop + 2)),
-                    tile_bytes + line * summation_.sum_size};
+                    tile_bytes + gathered_bytes + line * summation_.sum_size};
     parallel_for(context, work, [&](int64_t item, std::byte* scratch) {
       Tile tile{};
       tile.first_phase = item % phase_tiles * tile_phases_;
@@ -98,7 +105,9 @@ class PhaseAdder {
       tile.signals = std::min(tile_signals_, framing_.outer - tile.first_signal);
       tile.phase_stride = round_up(tile.signals * tile.steps, 16);
       tile.data = scratch;
-      for (int64_t phase = 0; phase < tile.phases; ++phase) sum_phase(tile, phase, scratch + tile_bytes);
+      const Source source = source_for(tile, scratch + tile_bytes);
+      for (int64_t phase = 0; phase < tile.phases; ++phase)
+        sum_phase(tile, source, phase, scratch + tile_bytes + gathered_bytes);
       write(tile);
     });
   }
@@ -117,7 +126,26 @@ class PhaseAdder {
     std::byte* data;
   };
 
-  void sum_phase(const Tile& tile, int64_t phase, std::byte* scratch) const {
+  /// The frames that a tile needs, as [signals, places, frames].
+  struct Source {
+    const std::byte* data;
+    int64_t first_frame;
+    int64_t frames;
+  };
+
+  Source source_for(const Tile& tile, std::byte* buffer) const {
+    const auto [outer, samples, inner, frames, length, hop, pad, frames_last] = framing_;
+    std::byte* const own = frames_.data() + tile.first_signal * length * frames * summation_.size;
+    if (frames_last) return {own, 0, frames};
+    const int64_t earliest = pad / hop + tile.first_step - (length - 1) / hop;
+    const int64_t first = std::clamp<int64_t>(earliest, 0, frames - gathered_frames_);
+    copy_box({tile.signals, length, gathered_frames_}, summation_.size,
+             {own + first * length * summation_.size, {frames * length, 1, length}},
+             {buffer, {length * gathered_frames_, gathered_frames_, 1}});
+    return {buffer, first, gathered_frames_};
+  }
+
+  void sum_phase(const Tile& tile, const Source& source, int64_t phase, std::byte* scratch) const {
     const auto [outer, samples, inner, frames, length, hop, pad, frames_last] = framing_;
     std::byte* const target = tile.data + phase * tile.phase_stride * summation_.size;
     std::byte* const sums = summation_.place(target, scratch);
@@ -133,9 +161,9 @@ class PhaseAdder {
       if (frame >= frames) break;
       const int64_t from = std::max<int64_t>(-frame, 0);
       const int64_t to = std::min(tile.steps, frames - frame);
-      const int64_t first = (tile.first_signal * length + place + back * hop) * frames + frame + from;
-      summation_.accumulate({frames_.data() + first * summation_.size, sums + from * summation_.sum_size,
-                             tile.signals, to - from, length * frames, tile.steps});
+      const int64_t first = (place + back * hop) * source.frames + frame + from - source.first_frame;
+      summation_.accumulate({source.data + first * summation_.size, sums + from * summation_.sum_size,
+                             tile.signals, to - from, length * source.frames, tile.steps});
     }
     summation_.finish(sums, target, tile.signals * tile.steps);
   }
@@ -166,6 +194,7 @@ class PhaseAdder {
   int64_t tile_steps_;
   int64_t tile_phases_;
   int64_t tile_signals_;
+  int64_t gathered_frames_;
 };
 
 void overlap_add(const KernelCall& call) {
@@ -191,7 +220,9 @@ void overlap_add(const KernelCall& call) {
   Scratch scratch(context);
   const View frames = packed(context, scratch, source);
   write_packed(context, out, [&](const View& signal) {
-    if (framing.frames_last && framing.frames > 1) {
+    const bool short_runs = framing.inner == 1 && std::max(framing.length, framing.hop) < kShortestRun &&
+                            framing.frames >= kShortestRun;
+    if (short_runs || (framing.frames_last && framing.frames > 1)) {
       PhaseAdder(framing, frames, signal).run(context);
     } else {
       add_runs(context, framing, frames, signal);

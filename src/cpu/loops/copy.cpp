@@ -51,8 +51,7 @@ void copy_runs(const CopyRuns& runs) {
   const int64_t bytes = runs.bytes;
   if (bytes < 2 * kVectorBytes) return copy_short_runs<kVectorBytes>(runs);
   if (runs.stream && bytes >= kStreamedRunBytes) {
-    for_each_run(runs, [bytes](char* to, const char* from) { stream_run(to, from, bytes); });
-    return finish_streaming();
+    return for_each_run(runs, [bytes](char* to, const char* from) { stream_run(to, from, bytes); });
   }
   if (bytes >= kLibraryCopyBytes) {
     return for_each_run(runs, [bytes](char* to, const char* from) { std::memcpy(to, from, bytes); });
@@ -98,38 +97,52 @@ STERNWAY_INLINE V load_blocks(const Word* source, int64_t stride) {
   }
 }
 
-/// In tiles of `Lines` lines by one block; those at the edges overlap their neighbours.
-template <int Lines, class Word>
-void transpose_tiles(const Transposition<Word>& job) {
+/// Transposes `Blocks` blocks of each line into whole target rows, `Lines` lines at a time; the last step
+/// overlaps the one before.
+template <int Lines, int Blocks, class Word>
+[[gnu::noinline]] void transpose_strip(const Word* source, int64_t source_stride, Word* target,
+                                       int64_t target_stride, int64_t lines) {
   using V = Vector<Word, Lines>;
   constexpr int kBlock = kBlockLanes<V>;
-  // A strip fills few enough target rows at once for the cache's ways and its write streams.
-  constexpr int kStrip = kBlock < 8 ? 8 : kBlock;
-  const auto [source, target, lines, width, source_stride, target_stride] = job;
-  for (int64_t first = 0; first < lines; first += kTransposedLines) {
-    const int64_t end = min(first + kTransposedLines, lines);
-    for (int64_t strip = 0; strip < width; strip += kStrip) {
-      const int64_t strip_end = min(strip + kStrip, width);
-      for (int64_t step = first; step < end; step += Lines) {
-        const int64_t line = min(step, lines - Lines);
-        for (int64_t block = strip; block < strip_end; block += kBlock) {
-          const int64_t i = min(block, width - kBlock);
-          const Word* const from = source + line * source_stride + i;
-          Word* const to = target + i * target_stride + line;
-          V tile[kBlock];
-          STERNWAY_UNROLL
-          for (int k = 0; k < kBlock; ++k) {
-            tile[k] = load_blocks<V>(from + k * source_stride, kBlock * source_stride);
-          }
-          transpose_blocks(tile);
-          STERNWAY_UNROLL
-          for (int k = 0; k < kBlock; ++k) {
-            prefetch(to, (k + kStrip) * target_stride);
-            store_bits(to + k * target_stride, tile[k]);
-          }
-        }
-      }
+  for (int64_t step = 0; step < lines; step += Lines) {
+    const int64_t line = min(step, lines - Lines);
+    const Word* const from = source + line * source_stride;
+    Word* const to = target + line;
+    STERNWAY_UNROLL
+    for (int i = 0; i < Blocks * kBlock; i += kBlock) {
+      V tile[kBlock];
+      STERNWAY_UNROLL
+      for (int k = 0; k < kBlock; ++k)
+        tile[k] = load_blocks<V>(from + k * source_stride + i, kBlock * source_stride);
+      transpose_blocks(tile);
+      STERNWAY_UNROLL
+      for (int k = 0; k < kBlock; ++k) store_bits(to + (i + k) * target_stride, tile[k]);
     }
+    // The next strip's rows are too many and too short for the hardware to fetch ahead.
+    if (step * sizeof(Word) % kCacheLineBytes == 0) {
+      STERNWAY_UNROLL
+      for (int k = 0; k < Blocks * kBlock; ++k) prefetch(to, (Blocks * kBlock + k) * target_stride);
+    }
+  }
+}
+
+template <int Lines, class Word>
+void transpose_tiles(const Transposition<Word>& job) {
+  constexpr int kBlock = kBlockLanes<Vector<Word, Lines>>;
+  // A strip fills no more target rows at once than the cache has ways.
+  constexpr int kBlocks = kBlock < 8 ? 8 / kBlock : 1;
+  for (int64_t first = 0; first < job.lines; first += kTransposedLines) {
+    const int64_t line = min(first, job.lines - Lines);
+    const int64_t lines = min(kTransposedLines, job.lines - line);
+    const auto transpose_at = [&](int64_t i, auto strip) {
+      strip(job.source + line * job.source_stride + i, job.source_stride,
+            job.target + i * job.target_stride + line, job.target_stride, lines);
+    };
+    int64_t i = 0;
+    for (; i + kBlocks * kBlock <= job.width; i += kBlocks * kBlock)
+      transpose_at(i, transpose_strip<Lines, kBlocks, Word>);
+    for (; i < job.width; i += kBlock)
+      transpose_at(min(i, job.width - kBlock), transpose_strip<Lines, 1, Word>);
   }
 }
 
@@ -217,7 +230,8 @@ void copy_plane(const CopyPlane& plane) {
 
 constexpr CopyLoops kLoops{{copy_plane<std::uint8_t>, copy_plane<std::uint16_t>, copy_plane<std::uint32_t>,
                             copy_plane<std::uint64_t>},
-                           copy_runs};
+                           copy_runs,
+                           finish_streaming};
 
 }  // namespace
 }  // namespace STERNWAY_ISA

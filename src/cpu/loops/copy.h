@@ -33,6 +33,8 @@ struct CopyLoops {
   /// By the base-2 logarithm of the element size.
   void (*copy_plane[4])(const CopyPlane& plane);
   void (*copy_runs)(const CopyRuns& runs);
+  /// A thread that streamed must call this before another one reads the target.
+  void (*finish_streaming)();
 };
 
 }  // namespace sternway::cpu
