@@ -97,7 +97,7 @@ def _padding(lengths: NDArray[np.int32], width: int) -> NDArray[np.bool_]:
 def with_optax(batch: Batch) -> harness.Call:
     """Gets its logits batch first, as it wants them, and so gives its gradient that way."""
     import jax
-    import optax
+    import optax  # type: ignore[import-untyped]
 
     def loss_and_grad(logits: Any, *rest: Any) -> Any:
         loss, pull_back = jax.vjp(lambda x: optax.ctc_loss(x, *rest), logits)
@@ -111,7 +111,7 @@ def with_optax(batch: Batch) -> harness.Call:
     )
     arguments = jax.device_put(arrays, jax.devices("cpu")[0])
     compiled = jax.jit(loss_and_grad)
-    return lambda: jax.block_until_ready(compiled(*arguments))
+    return lambda: [result.block_until_ready() for result in compiled(*arguments)]
 
 
 class _WarpCtcOptions(ctypes.Structure):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -181,8 +182,6 @@ def with_pytorch(function: Function, inputs: list[Array], out_grad: Array | None
 def with_jax(function: Function, inputs: list[Array], out_grad: Array | None) -> Call:
     import jax
 
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_x64", True)  # or a cast to int64 would give int32
     xs = jax.device_put(inputs)
     forward = jax.jit(partial(function, jax))
     if out_grad is None:
@@ -195,7 +194,7 @@ def with_jax(function: Function, inputs: list[Array], out_grad: Array | None) ->
 def with_paddle(function: Function, inputs: list[Array], out_grad: Array | None) -> Call:
     import paddle
 
-    paddle.set_device("cpu")
+    paddle.device.set_device("cpu")
     xs = [paddle.to_tensor(x, stop_gradient=out_grad is None) for x in inputs]
     if out_grad is None:
         return partial(function, paddle, *xs)
@@ -259,7 +258,7 @@ def race(case: Case, options: harness.Options) -> tuple[Row, Row | None]:
         fast = lead >= 2 or copies <= 1.3
     else:
         fast = relative["PyTorch"] >= case.lead_on_pytorch
-    row = {
+    row: Row = {
         "case": case.name,
         **{name: times.get(name) for name in ("sternway", *FRAMEWORKS, "oneDNN", "copy")},
         "times faster": lead,
@@ -299,6 +298,7 @@ def tiny_call_row(name: str, options: harness.Options) -> Row:
 
 def main() -> None:
     options = harness.parse_options(__doc__)
+    os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_X64="1")  # or JAX's int64 would have 32 bits
     harness.limit_threads(1)
     sw.set_num_threads(1)
     report = harness.Report(
