@@ -56,7 +56,7 @@ build: configure
 	cmake --build build -j $(JOBS)
 
 test: build
-	@$(APT) binutils fonts-wqy-microhei git pocketsphinx-testdata
+	@$(APT) binutils fonts-wqy-microhei fonts-wqy-microhei pocketsphinx-testdata
 	@$(PIP) test peers
 	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
 	$(WITH_PACKAGE) $(BIN)/python -m pytest tests/python tests/frameworks
