@@ -1,0 +1,254 @@
+// The pool, a host's executor, the count of usable cores, and each thread's floating-point mode.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cfenv>
+#include <fstream>
+#include <latch>
+#include <thread>
+
+#include "array.h"
+#include "buffer.h"
+#include "runtime/cores.h"
+#include "support.h"
+
+namespace sternway::unit {
+namespace {
+
+class Threads : public testing::Test {
+ protected:
+  void SetUp() override { set_num_threads(3); }
+  void TearDown() override { set_num_threads(before_); }
+
+ private:
+  int before_ = get_num_threads();
+};
+
+template <class Body>
+void run_tasks(int64_t count, Body body) {
+  current_context().executor->run(
+      count, [](void* closure, int64_t index) { (*static_cast<Body*>(closure))(index); }, &body);
+}
+
+bool runs_each_task_once(int64_t count) {
+  std::vector<std::atomic<int>> calls(count);
+  run_tasks(count, [&](int64_t index) { ++calls[index]; });
+  return std::count(calls.begin(), calls.end(), 1) == count;
+}
+
+/// Returns only if the pool runs three tasks at once, and otherwise lets the alarm end the process.
+void meet_on_three_threads() {
+  alarm(120);
+  std::latch meeting(3);
+  run_tasks(3, [&](int64_t) { meeting.arrive_and_wait(); });
+  alarm(0);
+}
+
+/// Calls on inputs that are large enough for threads, with subnormals, and that raise every exception.
+class Workload {
+ public:
+  Workload() {
+    table::Random random("workload");
+    table::Array scores = random.normal({200, 8, 128}, DType::float32, 30);
+    scores_ = table::upload(scores, kCpu);
+    for (int64_t i = 0; i < scores.size(); i += 1001)
+      scores.set(i, i % 3 == 0 ? table::kInf : i % 3 == 1 ? 1e-40 : -3e38);
+    edges_ = table::upload(scores, kCpu);
+    tiny_ = table::upload(random.normal({200, 8, 128}, DType::float32, 1e-39), kCpu);
+    doubles_ = table::upload(random.any_bits({100'000}, DType::float64), kCpu);
+    integers_ = table::upload(random.any_bits({100'000}, DType::int64), kCpu);
+  }
+
+  std::vector<std::vector<std::uint64_t>> results() const {
+    const LossAndGrad ctc = ctc_loss_and_grad(scores_, targets_, {}, {}, {.reduction = Reduction::mean});
+    std::vector<std::vector<std::uint64_t>> bits;
+    for (const Tensor& result :
+         {ctc.loss, ctc.grad, ctc_loss_grad(scores_, ctc.loss), softmax(edges_), log_softmax(edges_, 0),
+          logsumexp(scores_), softmax_grad(scores_, tiny_), overlap_add(edges_, 3), overlap_add(tiny_, 3),
+          cast(edges_, DType::float16), cast(tiny_, DType::float64), cast(tiny_, DType::boolean),
+          cast(edges_, DType::int32), cast(doubles_, DType::float32), cast(doubles_, DType::bfloat16),
+          cast(integers_, DType::float32)}) {
+      bits.push_back(table::download(result).bits);
+    }
+    return bits;
+  }
+
+ private:
+  Tensor scores_, edges_, tiny_, doubles_, integers_;
+  Tensor targets_ = indices({1, 2, 3, 4, 5, 6, 7, 8, 8, 8, 6, 5, 4, 3, 2, 1}, {8, 2});
+};
+
+/// Runs tasks last to first on the calling thread.
+class ReversingExecutor final : public Executor {
+ public:
+  int concurrency() const override { return 7; }
+  void run(int64_t count, Task task, void* closure) override {
+    tasks += count;
+    while (count > 0) task(closure, --count);
+  }
+
+  int64_t tasks = 0;
+};
+
+TEST_F(Threads, ThePoolRunsEachTaskOnceAtAnySize) {
+  for (const int threads : {1, 5, 2, 9}) {
+    set_num_threads(threads);
+    EXPECT_EQ(get_num_threads(), threads);
+    for (int64_t count = 0; count < 200; ++count) ASSERT_TRUE(runs_each_task_once(count));
+  }
+  EXPECT_TRUE(refuses([] { set_num_threads(0); }, {"set_num_threads:", "count is 0", "from 1"}));
+  EXPECT_EQ(get_num_threads(), 9);
+}
+
+TEST_F(Threads, ThePoolServesManyCallersAndNestedOnes) {
+  std::atomic<int> right{0};
+  std::vector<std::thread> callers(6);
+  for (std::thread& caller : callers) {
+    caller = std::thread([&] {
+      for (int i = 0; i < 100; ++i) run_tasks(4, [&](int64_t) { right += runs_each_task_once(9) ? 1 : 0; });
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+  EXPECT_EQ(right, 6 * 100 * 4);
+}
+
+TEST_F(Threads, ThePoolStartsAfreshInAForkedChild) {
+  meet_on_three_threads();
+  std::atomic<bool> done{false};
+  std::thread busy([&] {
+    while (!done) run_tasks(8, [](int64_t) { Tensor::empty({100}); });
+  });
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(120);
+      const bool works = logsumexp(Tensor::zeros({1})).item() == 0;
+      meet_on_three_threads();
+      _exit(works ? 0 : 1);
+    }
+    int status = -1;
+    EXPECT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+  }
+  done = true;
+  busy.join();
+}
+
+TEST_F(Threads, AHostsExecutorGivesTheSameBits) {
+  const Workload workload;
+  const auto expected = workload.results();
+  ReversingExecutor executor;
+  const ContextScope scope({.executor = &executor});
+  EXPECT_TRUE(workload.results() == expected);
+  EXPECT_GT(executor.tasks, 16);
+}
+
+TEST(ContextScope, NestsInheritsAndBelongsToOneThread) {
+  const Context defaults = current_context();
+  ReversingExecutor executor;
+  {
+    const WatchedAllocator allocator;
+    {
+      const ContextScope inner({.stream = &executor, .executor = &executor});
+      const Context context = current_context();
+      EXPECT_TRUE(context.allocator == &allocator && context.executor == &executor &&
+                  context.stream == &executor);
+      EXPECT_EQ(current_context(kMeta).executor, defaults.executor);
+      std::thread([&] { EXPECT_EQ(current_context().allocator, defaults.allocator); }).join();
+    }
+    EXPECT_EQ(current_context().executor, defaults.executor);
+    const Tensor tensor = Tensor::empty({5});
+    EXPECT_EQ(allocator.live_bytes, 20U);
+  }
+  EXPECT_EQ(current_context().allocator, defaults.allocator);
+}
+
+/// The control bits that vector arithmetic obeys; a hostile mode flushes subnormals and, on x86, traps.
+#if defined(__x86_64__)
+std::uint64_t control_bits() { return __builtin_ia32_stmxcsr() & ~0x3fU; }
+void make_hostile() { __builtin_ia32_ldmxcsr((control_bits() | 0x8040) & ~0x0e80U); }
+#elif defined(__aarch64__)
+std::uint64_t control_bits() {
+  std::uint64_t bits = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(bits));
+  return bits;
+}
+void make_hostile() { asm volatile("msr fpcr, %0" : : "r"(control_bits() | 1U << 24)); }
+#else
+std::uint64_t control_bits() { return std::fegetround(); }
+void make_hostile() {}
+#endif
+
+TEST_F(Threads, TheCallersFloatingPointModeIsKeptAndChangesNoResult) {
+  const Workload workload;
+  const std::uint64_t standard = control_bits();
+  const auto expected = workload.results();
+  EXPECT_EQ(control_bits(), standard);
+  for (const int rounding : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}) {
+    set_num_threads(rounding == FE_UPWARD ? 1 : 3);
+    std::fenv_t saved;
+    std::fegetenv(&saved);
+    std::fesetround(rounding);
+    make_hostile();
+    const std::uint64_t before = control_bits();
+    const auto got = workload.results();
+    const std::uint64_t after = control_bits();
+    std::fesetenv(&saved);
+    EXPECT_EQ(after, before);
+    for (std::size_t i = 0; i < got.size(); ++i) EXPECT_TRUE(got[i] == expected[i]) << "result " << i;
+  }
+}
+
+class Cgroups : public testing::Test {
+ protected:
+  void write(const std::filesystem::path& file, const char* contents) const {
+    std::filesystem::create_directories((mount / file).parent_path());
+    std::ofstream(mount / file) << contents;
+  }
+  void TearDown() override { std::filesystem::remove_all(mount); }
+
+  const std::filesystem::path mount = testing::TempDir() + "sternway_cgroup_" + std::to_string(getpid());
+};
+
+TEST_F(Cgroups, Version2TakesTheTightestAncestorRoundedUp) {
+  write("a/b/cpu.max", "max 100000\n");
+  EXPECT_EQ(cgroup_cores(mount, "/a/b"), std::nullopt);
+  write("cpu.max", "800000 100000\n");
+  EXPECT_EQ(cgroup_cores(mount, "/a/b"), 8);
+  write("a/cpu.max", "250000 100000\n");
+  EXPECT_EQ(cgroup_cores(mount, "/a/b"), 3);
+  EXPECT_EQ(cgroup_cores(mount, "/"), 8);
+  EXPECT_EQ(cgroup_cores(mount, "/not/mounted"), 8);
+}
+
+TEST_F(Cgroups, Version1HasTwoFiles) {
+  write("a/cpu.cfs_period_us", "100000\n");
+  write("a/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(cgroup_cores(mount, "/a"), std::nullopt);
+  write("a/cpu.cfs_quota_us", "5000\n");
+  EXPECT_EQ(cgroup_cores(mount, "/a"), 1);
+}
+
+TEST_F(Cgroups, NonsenseMeansNoQuota) {
+  EXPECT_EQ(cgroup_cores(mount, "/a"), std::nullopt);
+  for (const char* contents : {"", "many", "100000", "100000 0", "0 100000"}) {
+    write("cpu.max", contents);
+    EXPECT_EQ(cgroup_cores(mount, ""), std::nullopt) << contents;
+  }
+}
+
+#ifdef __linux__
+TEST(UsableCores, FollowTheAffinityMask) {
+  std::thread([] {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+    EXPECT_EQ(usable_cores(), 1);
+  }).join();
+}
+#endif
+
+}  // namespace
+}  // namespace sternway::unit
