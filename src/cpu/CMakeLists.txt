@@ -18,6 +18,15 @@ function(sternway_instruction_set name vector_bytes)
   target_compile_options(${target} PRIVATE
     -ffp-contract=off -fno-trapping-math -fno-math-errno -fno-strict-aliasing -Wno-psabi ${ARGN})
   set_property(TARGET sternway_core APPEND PROPERTY STERNWAY_OBJECTS $<TARGET_OBJECTS:${target}>)
+
+  if(STERNWAY_TESTS AND NOT name STREQUAL avx2x2)
+    add_executable(sternway_math_${name} ${PROJECT_SOURCE_DIR}/tests/cpu_math_test.cpp)
+    sternway_internal_target(sternway_math_${name})
+    target_compile_definitions(sternway_math_${name} PRIVATE $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
+    target_compile_options(sternway_math_${name} PRIVATE -ffp-contract=off ${ARGN})
+    add_test(NAME math.${name} COMMAND sternway_math_${name})
+    set_tests_properties(math.${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
 endfunction()
 
 # Asks the compiler, since CMAKE_SYSTEM_PROCESSOR can describe the build machine instead.

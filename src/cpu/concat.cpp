@@ -14,7 +14,7 @@ namespace {
 /// Every piece visits a block of the whole in turn, so the block should stay in L1 ...
 constexpr int64_t kBlockBytes = 24 << 10;
 /// ... unless that leaves a narrow piece too few rows to repay its call.
-constexpr int64_t kLeastBytesPerVisit = 384;
+constexpr int64_t kLeastBytesPerVisit = 1024;
 /// Rows wider than this gain nothing from being visited together.
 constexpr int64_t kWidePieceBytes = 16 << 10;
 
@@ -75,6 +75,14 @@ struct Interleaving {
   }
 };
 
+int64_t rows_per_block(int64_t row_bytes, int64_t piece_bytes) {
+  // The lines that one piece touches should still be in L1 for the next. Rows whose size has a large power of
+  // two in it reach few of its sets, which repeat every 4 KiB and have at least eight ways.
+  const int64_t sets = 4096 / std::clamp<int64_t>(row_bytes & -row_bytes, 64, 4096);
+  const int64_t cached_rows = std::max<int64_t>(6 * sets, 16);
+  return std::max(kBlockBytes / row_bytes, std::min(ceil_div(kLeastBytesPerVisit, piece_bytes), cached_rows));
+}
+
 void copy_piece_by_piece(const Context& context, const View& whole, std::span<const View> pieces, int axis,
                          Direction direction) {
   const int64_t size = size_of(whole.dtype);
@@ -118,7 +126,7 @@ void copy_pieces(const KernelCall& call, const View& whole, std::span<const View
   }
 
   if (job.rows * job.row_bytes() <= kBlockBytes) return job.copy_rows(0, job.rows);
-  const int64_t block = std::max(kBlockBytes / job.row_bytes(), ceil_div(kLeastBytesPerVisit, mean_bytes));
+  const int64_t block = rows_per_block(job.row_bytes(), mean_bytes);
   const Work work{ceil_div(job.rows, block), nanoseconds_to_copy(block * job.row_bytes())};
   parallel_for(call.context, work, [&](int64_t item, std::byte* /*scratch*/) {
     job.copy_rows(item * block, std::min(block, job.rows - item * block));

@@ -2,7 +2,9 @@
 #include "cpu/copy.h"
 
 #include <bit>
+#include <cstring>
 
+#include "base/dispatch.h"
 #include "cpu/backend.h"
 #include "cpu/instruction_set.h"
 #include "cpu/loops/copy.h"
@@ -30,6 +32,33 @@ LoopNest<2> plan_copy(const Dims& shape, const Strided& source, const Strided& t
   return nest;
 }
 
+/// Planes of at most this many elements take less time to copy one element at a time than to set up.
+constexpr int64_t kSmallPlane = 64;
+
+/// Copies the innermost three loops with the outermost of them inside, in batches that stay in L1.
+template <class Word>
+void copy_small_planes(const LoopNest<2>& nest, const std::byte* source, std::byte* target) {
+  constexpr int64_t kBatch = 32;
+  constexpr int64_t kSize = sizeof(Word);
+  const int64_t* const extent = nest.extent + nest.rank - 3;
+  const int64_t* const from = nest.stride[kSource] + nest.rank - 3;
+  const int64_t* const to = nest.stride[kTarget] + nest.rank - 3;
+  const int64_t source_step = from[0] * kSize;
+  const int64_t target_step = to[0] * kSize;
+  for (int64_t first = 0; first < extent[0]; first += kBatch) {
+    const int64_t batch = std::min(kBatch, extent[0] - first);
+    for (int64_t row = 0; row < extent[1]; ++row) {
+      for (int64_t column = 0; column < extent[2]; ++column) {
+        const std::byte* const read = source + (first * from[0] + row * from[1] + column * from[2]) * kSize;
+        std::byte* const write = target + (first * to[0] + row * to[1] + column * to[2]) * kSize;
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < batch; ++i)
+          std::memcpy(write + i * target_step, read + i * source_step, kSize);
+      }
+    }
+  }
+}
+
 void copy_nest(const LoopNest<2>& nest, int64_t size, const std::byte* source, std::byte* target,
                bool stream) {
   const auto copy_plane = loops<CopyLoops>().copy_plane[std::countr_zero(static_cast<unsigned>(size))];
@@ -41,7 +70,13 @@ void copy_nest(const LoopNest<2>& nest, int64_t size, const std::byte* source, s
     plane.source_row_stride = nest.stride[kSource][nest.rank - 2];
     plane.target_row_stride = nest.stride[kTarget][nest.rank - 2];
   }
+  const bool runs = plane.source_column_stride == 1 && plane.target_column_stride == 1;
+  const bool small = nest.rank > 2 && nest.extent[nest.rank - 3] >= 8 &&
+                     plane.rows * plane.columns <= (runs ? kSmallPlane / 4 : kSmallPlane);
   const auto visit = [&](const auto& self, int loop, const std::byte* from, std::byte* to) -> void {
+    if (small && loop == nest.rank - 3) {
+      return with_word_type(size, [&]<class Word>() { copy_small_planes<Word>(nest, from, to); });
+    }
     if (loop >= nest.rank - 2) {
       plane.source = from;
       plane.target = to;

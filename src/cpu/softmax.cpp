@@ -130,9 +130,10 @@ class SliceRunner {
   int64_t cache_bytes() const {
     const int64_t slices = tiling_.across.count;
     const int64_t length = tiling_.along.count;
-    if (tiling_.columns) return length * round_up(slices, 16) * real_size_;
     const int64_t line = round_up(length, 16);
-    return std::max(line, std::min(slices * line, kCachedElements)) * real_size_;
+    const int64_t as_rows = std::max(line, std::min(slices * line, kCachedElements));
+    // A tile with too few slices for columns is done as rows.
+    return std::max(as_rows, tiling_.columns ? length * round_up(slices, 16) : 0) * real_size_;
   }
 
   std::byte* origin(const Tile& tile, Operand operand) const {
@@ -227,6 +228,38 @@ class SliceRunner {
   int64_t tile_bytes_;
 };
 
+/// Runs a few short contiguous rows as one block, since tiling them would take longer than their arithmetic.
+bool try_small_rows(const Context& context, const SliceProblem& problem) {
+  constexpr int64_t kMostRows = 16;
+  constexpr int64_t kMostElements = 1024;
+  int64_t length = 1;
+  int64_t rows = 1;
+  for (int axis = problem.shape.size() - 1; axis >= 0; --axis) {
+    const int64_t extent = problem.shape[axis];
+    if (extent == 1) continue;
+    const bool reduced = has_axis(problem.axes, axis);
+    if (reduced && rows > 1) return false;
+    for (const Operand operand : {kX, kG, kY}) {
+      const int64_t expected = !problem.per_slice(operand) ? rows * length : reduced ? 0 : rows;
+      if ((*problem.strides[operand])[axis] != expected) return false;
+    }
+    (reduced ? length : rows) *= extent;
+  }
+  if (rows > kMostRows || rows * length > kMostElements) return false;
+
+  const SliceLoop loop = loops<SliceLoops<SliceForm::rows>>().of(problem.op, problem.dtype);
+  const Work work{.scratch_bytes = rows * round_up(length, 16) * size_of(DType::float64)};
+  parallel_for(context, work, [&](int64_t /*item*/, std::byte* cache) {
+    loop({problem.data[kX], problem.data[kG], problem.data[kY], length, length, length, rows, length, 0, 0,
+          cache, nullptr, nullptr, Phase::whole, problem.safe});
+  });
+  return true;
+}
+
+void solve(const Context& context, const SliceProblem& problem) {
+  if (!try_small_rows(context, problem)) SliceRunner(problem).run(context);
+}
+
 /// For the operators whose operands all have one shape.
 template <SliceOp Op>
 void along_axis(const KernelCall& call) {
@@ -241,7 +274,7 @@ void along_axis(const KernelCall& call) {
                              {x.data(), g.data(), y.data()},
                              {&x.strides, &g.strides, &y.strides},
                              options.safe};
-  SliceRunner(problem).run(call.context);
+  solve(call.context, problem);
 }
 
 void logsumexp(const KernelCall& call) {
@@ -261,7 +294,7 @@ void logsumexp(const KernelCall& call) {
                              axes,
                              {x.data(), x.data(), y.data()},
                              {&x.strides, &x.strides, &spread}};
-  SliceRunner(problem).run(call.context);
+  solve(call.context, problem);
 }
 
 void logsumexp_grad(const KernelCall& call) {
@@ -273,7 +306,7 @@ void logsumexp_grad(const KernelCall& call) {
   const SliceProblem problem{
       SliceOp::logsumexp_grad,          x.dtype, x.shape, axes, {x.data(), g.data(), y.data()},
       {&x.strides, &spread, &y.strides}};
-  SliceRunner(problem).run(call.context);
+  solve(call.context, problem);
 }
 
 }  // namespace

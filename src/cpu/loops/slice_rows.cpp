@@ -141,7 +141,7 @@ class RowBundles {
  public:
   /// Returns how many rows it did.
   static int64_t run(const SliceBlock& block) {
-    const int64_t rows = block.slices / kStep * kStep;
+    const int64_t rows = block.slices / kBatch * kBatch;
     if (block.phase != Phase::whole || rows == 0 || block.length < kStep || block.length > kLongestShortRow)
       return 0;
     const int64_t bundle = block.length <= 32 ? kMostRows : kStep;
@@ -226,11 +226,13 @@ class RowBundles {
   }
 
   void process(int64_t first, int64_t rows) {
+    for (int64_t row = rows; row % kStep != 0; ++row) partial_[row] = V{};
     if constexpr (Rule::kShifts) find_maxima(first, rows);
     sum_terms(first, rows);
     for (int64_t row = 0; row < rows; row += kStep) {
       const V maximum = Rule::kShifts ? load(maxima_ + row) : V{};
-      const auto factors = rule_.conclude(maximum, reduce_each(partial_ + row, Plus()), first + row, kStep);
+      const auto factors = rule_.conclude(maximum, reduce_each(partial_ + row, Plus()), first + row,
+                                          min<int64_t>(kStep, rows - row));
       store(first_factors_ + row, factors.first);
       store(second_factors_ + row, factors.second);
     }

@@ -1,0 +1,81 @@
+// Checks the error bounds that simd_math.h states, for the instruction set that this file is compiled for.
+#include <cmath>
+#include <cstdio>
+#include <limits>
+
+#include "cpu/loops/simd_math.h"
+
+namespace {
+
+namespace simd = sternway::cpu::STERNWAY_ISA;
+
+// What ctest takes for "skipped".
+constexpr int kSkipped = 77;
+constexpr int kSamples = 200'000;
+
+/// The distance from `exact` in units of the last place of a `Real` of that size.
+template <class Real>
+long double ulps(Real got, long double exact) {
+  using Limits = std::numeric_limits<Real>;
+  if (std::isnan(exact)) return std::isnan(got) ? 0 : INFINITY;
+  if (got == static_cast<Real>(exact) && (exact == 0 || std::isinf(got))) return 0;
+  if (exact == 0 || !std::isfinite(got) || std::isinf(exact)) return INFINITY;
+  const int exponent = std::max(std::ilogb(exact), Limits::min_exponent - 1);
+  return std::fabs(got - exact) / std::ldexp(1.0L, exponent - Limits::digits + 1);
+}
+
+/// Whether `function` stays within `bound` at `argument(t)` for t from 0 to 1, and is exact at `edges`.
+template <class Real, class Function, class Exact, class Argument>
+bool within(const char* name, double bound, Function function, Exact exact, Argument argument,
+            std::initializer_list<Real> edges) {
+  const auto error_at = [&](Real x) {
+    return ulps<Real>(function(simd::broadcast<simd::Vector<Real>>(x))[1], exact(x));
+  };
+  long double worst = 0;
+  for (int i = 0; i <= kSamples; ++i) {
+    worst = std::max(worst, error_at(static_cast<Real>(argument(static_cast<long double>(i) / kSamples))));
+  }
+  bool edges_hold = true;
+  for (const Real x : edges) edges_hold = edges_hold && error_at(x) == 0;
+  std::printf("%s of %zu bytes: %.2Lf ULP, at most %.0f; edges %s\n", name, sizeof(Real), worst, bound,
+              edges_hold ? "hold" : "FAIL");
+  return worst <= bound && edges_hold;
+}
+
+template <class Real>
+[[gnu::noinline]] bool bounds_hold() {
+  using Limits = std::numeric_limits<Real>;
+  const Real infinity = Limits::infinity();
+  const Real nan = Limits::quiet_NaN();
+  const long double lowest = std::log(static_cast<long double>(Limits::denorm_min()));
+  const long double lowest_normal = std::log(static_cast<long double>(Limits::min())) + 1;
+  const long double highest = std::log(static_cast<long double>(Limits::max())) - 1e-3L;
+  const auto exact_exp = [](long double x) { return std::exp(x); };
+  const auto exact_log = [](long double x) { return std::log(x); };
+  const auto log = [](auto x) { return simd::log(x); };
+  const auto whole_range = [&](long double t) { return lowest + t * (highest - lowest); };
+
+  bool held = within<Real>("exp", 3, [](auto x) { return simd::exp(x); }, exact_exp, whole_range,
+                           {0, -infinity, infinity, nan, Limits::max(), Limits::lowest()});
+  held &= within<Real>(
+      "exp_nonpositive", 3, [](auto x) { return simd::exp_nonpositive(x); }, exact_exp,
+      [&](long double t) { return t * lowest_normal; }, {0, -infinity, nan, Limits::lowest()});
+  held &= within<Real>("log", 2, log, exact_log, [&](long double t) { return std::exp(whole_range(t)); },
+                       {1, 0, -1, infinity, -infinity, nan});
+  held &= within<Real>("log near 1", 2, log, exact_log, [](long double t) { return 0.5L + 1.5L * t; }, {});
+  return held;
+}
+
+}  // namespace
+
+int main() {
+#if defined(__AVX512F__)
+  if (!__builtin_cpu_supports("avx512vl")) return kSkipped;
+#elif defined(__AVX2__)
+  if (!__builtin_cpu_supports("avx2")) return kSkipped;
+#endif
+  // Where long double is only a double, it is no reference for one.
+  if (std::numeric_limits<long double>::digits <= std::numeric_limits<double>::digits) return kSkipped;
+  const bool floats = bounds_hold<float>();
+  return bounds_hold<double>() && floats ? 0 : 1;
+}
