@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 import paddle
 from paddle import Tensor
+from paddle.jit.marker import force_dynamic
+from paddle.jit.sot.utils.utils import no_eval_frame
 
 import sternway as sw
 
@@ -16,6 +19,14 @@ __all__ = ["CTCLoss", "ctc_loss", "frame", "log_softmax", "logsumexp", "overlap_
 
 _FULL_PRECISION = (paddle.float32, paddle.float64)
 _FLOATING = (*_FULL_PRECISION, paddle.float16, paddle.bfloat16)
+
+_Arguments = ParamSpec("_Arguments")
+
+
+def _dynamic(function: Callable[_Arguments, Tensor]) -> Callable[_Arguments, Tensor]:
+    """Makes `to_static` break its graph at `function`, and keep out of the calls inside it."""
+    untraced = no_eval_frame(function)  # type: ignore[no-untyped-call]
+    return force_dynamic(functools.wraps(function)(untraced))
 
 
 def _check_input(op: str, name: str, value: Tensor) -> None:
@@ -44,7 +55,7 @@ class _Operator(paddle.autograd.PyLayer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, rule: _Rule) -> Tensor:
         y = _adopt(rule.function(x))
-        saved = y if rule.from_output else x
+        saved = y.detach() if rule.from_output else x  # y itself would keep its own graph alive
         ctx.save_for_backward(saved)
         ctx.version = saved.inplace_version  # PyLayer does not check it
         ctx.rule = rule
@@ -84,6 +95,7 @@ def _apply(
     return y
 
 
+@_dynamic
 def ctc_loss(
     log_probs: Tensor,
     labels: Tensor,
@@ -169,16 +181,19 @@ def _normalise(
     )
 
 
+@_dynamic
 def softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None = None) -> Tensor:
     """`paddle.nn.functional.softmax`, without its clip: -inf gives exactly 0."""
     return _normalise(sw.softmax, sw.softmax_grad, x, axis, dtype)
 
 
+@_dynamic
 def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None = None) -> Tensor:
     """`paddle.nn.functional.log_softmax`, without its clip at -64."""
     return _normalise(sw.log_softmax, sw.log_softmax_grad, x, axis, dtype)
 
 
+@_dynamic
 def logsumexp(
     x: Tensor, axis: int | Sequence[int] | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -192,6 +207,7 @@ def logsumexp(
     )
 
 
+@_dynamic
 def frame(x: Tensor, frame_length: int, hop_length: int, axis: int = -1, name: str | None = None) -> Tensor:
     """`paddle.signal.frame`."""
     _check_input("frame", "x", x)
@@ -202,6 +218,7 @@ def frame(x: Tensor, frame_length: int, hop_length: int, axis: int = -1, name: s
     )
 
 
+@_dynamic
 def overlap_add(x: Tensor, hop_length: int, axis: int = -1, name: str | None = None) -> Tensor:
     """`paddle.signal.overlap_add`. The hop may exceed the frame."""
     _check_input("overlap_add", "x", x)

@@ -1,5 +1,6 @@
 """sternway.paddle against Paddle's own operators."""
 
+import gc
 import inspect
 import re
 from pathlib import Path
@@ -97,6 +98,30 @@ def test_half_precision_under_loss_scaling():
     assert (loss.dtype, x.grad.dtype) == (paddle.float32, paddle.float16)
     assert_near(loss.numpy(), expected_loss)
     assert_near(x.grad, expected_grad, "float16")
+
+
+def test_to_static_runs_it_between_its_graphs():
+    batch = random_batch()
+    labels = labels_of(batch)
+
+    def model(x):
+        return swp.ctc_loss(swp.log_softmax(x + 1), *labels) * 2
+
+    x = leaf(batch.logits)
+    paddle.jit.to_static(model)(x).backward()
+    assert_near(x.grad, batch.answer(2.0, "mean")[1])
+
+
+def test_a_graph_that_never_runs_backward_is_freed():
+    def rules():
+        return sum(type(value) is swp._Rule for value in gc.get_objects())
+
+    gc.collect()
+    before = rules()
+    y = swp.softmax(leaf(np.ones(3, np.float32)))
+    assert rules() == before + 1
+    del y
+    assert rules() == before
 
 
 def test_no_grad():
