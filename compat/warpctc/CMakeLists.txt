@@ -20,7 +20,6 @@ if(BUILD_SHARED_LIBS)
 endif()
 
 if(STERNWAY_WITH_CUDA)
-  find_package(CUDAToolkit REQUIRED)
   target_compile_definitions(sternway_warpctc PRIVATE STERNWAY_WITH_CUDA)
   target_link_libraries(sternway_warpctc PRIVATE CUDA::cudart_static)
 endif()

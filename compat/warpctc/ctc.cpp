@@ -126,7 +126,7 @@ ctcStatus_t compute(const T* activations, T* gradients, const int* flat_labels, 
                     const int* input_lengths, int alphabet_size, int minibatch, T* costs,
                     const void* workspace, const ctcOptions& options) {
   return status_of([&] {
-    constexpr std::string_view op = "compute_ctc_loss";
+    const std::string_view op = "compute_ctc_loss";
     const BatchSize size = checked_batch(op, label_lengths, input_lengths, alphabet_size, minibatch, options);
     require(op, "activations", activations);
     require(op, "costs", costs);
