@@ -94,6 +94,15 @@ def _padding(lengths: NDArray[np.int32], width: int) -> NDArray[np.bool_]:
     return np.arange(width) >= lengths[:, None]
 
 
+def optax_arguments(batch: Batch) -> tuple[NDArray[Any], ...]:
+    return (
+        batch.logits.swapaxes(0, 1),
+        _padding(batch.frames, len(batch.logits)).astype(np.float32),
+        batch.targets,
+        _padding(batch.labels, batch.targets.shape[1]).astype(np.float32),
+    )
+
+
 def with_optax(batch: Batch) -> harness.Call:
     """Gets its logits batch first, as it wants them, and so gives its gradient that way."""
     import jax
@@ -103,13 +112,7 @@ def with_optax(batch: Batch) -> harness.Call:
         loss, pull_back = jax.vjp(lambda x: optax.ctc_loss(x, *rest), logits)
         return loss, pull_back(jax.numpy.ones_like(loss))[0]
 
-    arrays = (
-        batch.logits.swapaxes(0, 1),
-        _padding(batch.frames, len(batch.logits)).astype(np.float32),
-        batch.targets,
-        _padding(batch.labels, batch.targets.shape[1]).astype(np.float32),
-    )
-    arguments = jax.device_put(arrays, jax.devices("cpu")[0])
+    arguments = jax.device_put(optax_arguments(batch), jax.devices("cpu")[0])
     compiled = jax.jit(loss_and_grad)
     return lambda: [result.block_until_ready() for result in compiled(*arguments)]
 

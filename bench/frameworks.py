@@ -1,0 +1,124 @@
+"""CTC forward and backward from float32 logits through each framework's autograd, against its own CTC."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import ctc
+import harness
+import numpy as np
+
+import sternway as sw
+
+Calls = dict[str, harness.Call]
+OWN = "its own"
+
+
+def torch_calls(batch: ctc.Batch) -> Calls:
+    import torch
+
+    import sternway.torch as swt
+
+    torch.set_num_threads(1)
+    logits = torch.tensor(batch.logits, requires_grad=True)
+    labels = (torch.tensor(batch.targets), torch.tensor(batch.frames), torch.tensor(batch.labels))
+
+    def step(loss_of: Callable[[], Any]) -> Any:
+        loss = loss_of()
+        loss.backward()
+        grad, logits.grad = logits.grad, None
+        return loss.detach(), grad
+
+    losses = {
+        OWN: lambda: torch.nn.functional.ctc_loss(logits.log_softmax(-1), *labels),
+        "sternway": lambda: swt.ctc_loss(logits, *labels, from_logits=True),
+        "drop-in": lambda: swt.ctc_loss(logits.log_softmax(-1), *labels),
+    }
+    return {name: functools.partial(step, loss_of) for name, loss_of in losses.items()}
+
+
+def paddle_calls(batch: ctc.Batch) -> Calls:
+    import paddle
+
+    import sternway.paddle as swp
+
+    paddle.device.set_device("cpu")
+    logits = paddle.to_tensor(batch.logits, stop_gradient=False)
+    lengths = [paddle.to_tensor(x, "int64") for x in (batch.frames, batch.labels)]
+    targets = paddle.to_tensor(batch.targets)
+
+    def step(function: Callable[..., Any]) -> Any:
+        x = logits.detach()
+        x.stop_gradient = False
+        loss = function(x, targets, *lengths)
+        loss.backward()
+        return loss.detach(), x.grad
+
+    functions: dict[str, Any] = {OWN: paddle.nn.functional.ctc_loss, "sternway": swp.ctc_loss}
+    return {name: functools.partial(step, function) for name, function in functions.items()}
+
+
+def jax_calls(batch: ctc.Batch) -> Calls:
+    import jax
+    import optax  # type: ignore[import-untyped]
+
+    import sternway.jax as swj
+
+    arguments = jax.device_put(ctc.optax_arguments(batch), jax.devices("cpu")[0])
+
+    def compiled(function: Callable[..., Any]) -> harness.Call:
+        step = jax.jit(jax.value_and_grad(lambda *x: (function(*x) / batch.labels).mean()))
+        return lambda: jax.block_until_ready(step(*arguments))  # type: ignore[no-untyped-call]
+
+    return {OWN: compiled(optax.ctc_loss), "sternway": compiled(swj.ctc_loss)}
+
+
+# The calls, and how many times faster than the framework's own CTC sternway aims to be.
+FRAMEWORKS = {"PyTorch": (torch_calls, 20), "Paddle": (paddle_calls, 8), "JAX": (jax_calls, 5)}
+
+
+def race(framework: str, case: ctc.Case, options: harness.Options) -> ctc.Row:
+    make_calls, goal = FRAMEWORKS[framework]
+    batch = ctc.Batch(case)
+
+    def check(results: dict[str, Any]) -> None:
+        losses, grads = map(np.asarray, ctc.with_pytorch(batch, "float64")())
+        weights = 1 / (batch.labels * case.batch)
+        true_loss, true_grad = losses @ weights, grads * weights[:, None]
+        for name, result in results.items():
+            loss, grad = map(np.asarray, result)
+            grad = grad.swapaxes(0, 1) if framework == "JAX" else grad
+            # The framework must only show that it solves the same problem.
+            bound = 0.05 if name == OWN else ctc.GRADIENT_BOUND
+            harness.require_close(f"{framework} {case}: the loss of {name}", loss, true_loss, bound)
+            harness.require_close(f"{framework} {case}: the gradient of {name}", grad, true_grad, bound)
+
+    times = harness.measure(make_calls(batch), options, check)
+    row: ctc.Row = {"T, B, V, L": str(case), OWN: times[OWN], "sternway": times["sternway"]}
+    lead = times[OWN].median / times["sternway"].median
+    row |= {"times faster": lead, f"goal {goal}": harness.verdict(lead >= goal)}
+    if drop_in := times.get("drop-in"):
+        row |= {"drop-in": drop_in, "drop-in, times faster": times[OWN].median / drop_in.median}
+    return row
+
+
+def main() -> None:
+    options = harness.parse_options(f"{__doc__} Cases have names like 'Paddle 150, 32, 28, 40'.")
+    harness.limit_threads(1)
+    sw.set_num_threads(1)
+    report = harness.Report(
+        options,
+        ("torch", "paddlepaddle", "jax", "optax"),
+        instruction_set=sw.instruction_set(),
+        sternway=sw.__version__,
+    )
+    print("The loss is the mean, on one thread. PyTorch's 'drop-in' leaves log_softmax to PyTorch.")
+    for framework in FRAMEWORKS:
+        cases = [case for case in ctc.SPEED_CASES if case.goal and options.selects(f"{framework} {case}")]
+        report.table(f"Forward and backward in {framework}.", (race(framework, c, options) for c in cases))
+
+
+if __name__ == "__main__":
+    main()
