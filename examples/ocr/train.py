@@ -45,7 +45,7 @@ class Training:
         self.step_seconds: list[float] = []
 
     def step(self, lines: Lines) -> float:
-        images, labels, lengths = map(paddle.to_tensor, (lines.images, lines.labels, lines.lengths))
+        images, labels, lengths = (paddle.to_tensor(x) for x in (lines.images, lines.labels, lines.lengths))
         start = time.perf_counter()
         logits = self._model(images).transpose([1, 0, 2])
         frames = paddle.full_like(lengths, logits.shape[0])
