@@ -6,6 +6,7 @@ void register_backend(Registry& registry) {
   register_assign(registry);
   register_cast(registry);
   register_concat(registry);
+  register_ctc_loss(registry);
   register_frame(registry);
   register_overlap_add(registry);
   register_softmax(registry);

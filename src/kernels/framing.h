@@ -37,4 +37,11 @@ inline Framing framing_of(const View& signal, const View& frames, const FrameAtt
           frames_last};
 }
 
+/// The same framing with the inner axes taken as part of the samples, so that `inner` is 1.
+inline Framing folded(Framing shape) {
+  for (int64_t* count : {&shape.samples, &shape.length, &shape.hop, &shape.pad}) *count *= shape.inner;
+  shape.inner = 1;
+  return shape;
+}
+
 }  // namespace sternway

@@ -29,6 +29,9 @@ Dims framed_shape(std::string_view op, const Dims& signal, const FrameAttributes
          " samples", before + after > 0 ? " with its padding" : "");
   }
 
+  // Kernels index the padded signal in elements, and a tile may reach a thousand hops past its end.
+  checked_size(op, checked_size(op, samples, 1024), signal.product(axis + 1, signal.size()));
+
   const int64_t frames = 1 + (samples - length) / attributes.hop_length;
   const bool last = frames_come_last(attributes.options);
   Dims shape;

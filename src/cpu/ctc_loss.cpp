@@ -1,0 +1,154 @@
+// The CTC kernels: a task for each sequence.
+#include <cstring>
+
+#include "cpu/backend.h"
+#include "cpu/ctc_sequence.h"
+#include "cpu/float_mode.h"
+#include "cpu/instruction_set.h"
+#include "cpu/loops/ctc.h"
+#include "cpu/parallel.h"
+#include "kernels/ctc_rules.h"
+#include "kernels/ctc_staging.h"
+
+namespace sternway::cpu {
+namespace {
+
+/// Element `index` of a 1-D view, or the only one of a 0-D view.
+template <class C>
+C& per_sequence(const View& view, int64_t index) {
+  return view.data<C>()[view.rank() == 0 ? 0 : index * view.strides[0]];
+}
+
+template <class T>
+void zero_frames(T* first, int64_t stride, int64_t begin, int64_t end, int64_t classes) {
+  for (int64_t frame = begin; frame < end; ++frame) {
+    std::memset(static_cast<void*>(first + frame * stride), 0, static_cast<std::size_t>(classes) * sizeof(T));
+  }
+}
+
+template <class T>
+struct Task {
+  CtcSequence<T> sequence;
+  double loss;
+};
+
+template <class T>
+void write_losses(const View& loss, const CtcOptions& options, std::span<const Task<T>> tasks) {
+  using C = Compute<T>;
+  double sum = 0;
+  for (std::size_t index = 0; index < tasks.size(); ++index) {
+    const double value = reported_loss(options, tasks[index].loss);
+    if (options.reduction == Reduction::none)
+      per_sequence<C>(loss, static_cast<int64_t>(index)) = static_cast<C>(value);
+    sum += value * loss_weight(options, std::ssize(tasks), tasks[index].sequence.label_count);
+  }
+  if (options.reduction != Reduction::none) *loss.data<C>() = static_cast<C>(sum);
+}
+
+template <class T>
+void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
+  const FloatModeScope mode(false);
+  const auto& options = call.attributes.as<CtcOptions>();
+  const FrameLayout frames = frame_layout_of(scores, options.batch_first);
+  const FrameLayout grads = grad != nullptr ? frame_layout_of(*grad, options.batch_first) : FrameLayout();
+  const Integers input_lengths = integers_of(call.inputs[2]);
+  const TargetLayout targets = target_layout_of(call.inputs[1], call.inputs[3]);
+  const bool weighted = grad != nullptr && call.inputs[4].defined;
+
+  Scratch scratch(call.context);
+  auto* const tasks = scratch.take<Task<T>>(frames.batch);
+  Work work{.items = frames.batch, .flush_subnormals = true};
+  for (int64_t index = 0, before = 0; index < frames.batch; before += targets.length(index++)) {
+    const int64_t length = frames.length(index, input_lengths);
+    const int64_t labels = targets.length(index);
+    const double upstream = weighted ? per_sequence<Compute<T>>(call.inputs[4], index) : 1;
+    tasks[index].sequence = {scores.data<const T>() + frames.start(index),
+                             frames.frame_stride,
+                             grad != nullptr ? grad->data<T>() + grads.start(index) : nullptr,
+                             grads.frame_stride,
+                             length,
+                             frames.classes,
+                             targets.labels_of(index, before),
+                             labels,
+                             upstream * gradient_weight(options, frames.batch, length, labels)};
+    work.scratch_bytes = std::max(work.scratch_bytes, ctc_scratch_bytes(tasks[index].sequence));
+    work.nanoseconds_each += length * (20 + labels + frames.classes / 2) / frames.batch;
+  }
+
+  // Neighbouring sequences share cache lines of a time-major gradient, so threads take them from separate
+  // ranges.
+  const int64_t ranges =
+      std::clamp<int64_t>(call.context.executor->concurrency(), 1, std::max<int64_t>(frames.batch, 1));
+  parallel_for(call.context, work, [&](int64_t item, std::byte* memory) {
+    const int64_t range = item % ranges;
+    const int64_t index =
+        range * (frames.batch / ranges) + std::min(range, frames.batch % ranges) + item / ranges;
+    const CtcSequence<T>& sequence = tasks[index].sequence;
+    tasks[index].loss = solve_ctc(sequence, options, memory);
+    if (grad != nullptr)
+      zero_frames(sequence.grad, grads.frame_stride, sequence.frames, frames.capacity(index), frames.classes);
+  });
+  write_losses<T>(call.outputs[0], options, {tasks, static_cast<std::size_t>(frames.batch)});
+}
+
+void ctc_loss(const KernelCall& call) {
+  with_contiguous_frames(call.context, call.inputs[0], call.outputs.size() > 1 ? &call.outputs[1] : nullptr,
+                         [&](const View& scores, const View* grad) {
+                           with_floating_type(scores.dtype,
+                                              [&]<class T>() { solve_batch<T>(call, scores, grad); });
+                         });
+}
+
+template <class T>
+void scale_batch(const KernelCall& call, const View& saved, const View& grad) {
+  using C = Compute<T>;
+  const auto& options = call.attributes.as<CtcGradOptions>();
+  const CtcLoops<T>& table = loops<CtcLoopSet>();
+  const FrameLayout from = frame_layout_of(saved, options.batch_first);
+  const FrameLayout to = frame_layout_of(grad, options.batch_first);
+  const Integers lengths = integers_of(call.inputs[2]);
+  // A task takes the same frames of every sequence if memory runs that way, and else all frames of one.
+  const bool time_major =
+      from.splits == nullptr && std::abs(from.sequence_stride) < std::abs(from.frame_stride);
+  const int64_t span = time_major ? std::clamp<int64_t>(256 / from.classes, 1, 4) : from.frames;
+  const int64_t together = time_major ? from.batch : 1;
+  const Work work{time_major ? ceil_div(from.frames, span) : from.batch,
+                  nanoseconds_to_copy(span * together * from.classes * int64_t{sizeof(T)})};
+  parallel_for(call.context, work, [&](int64_t item, std::byte* /*scratch*/) {
+    const int64_t begin = time_major ? item * span : 0;
+    for (int64_t index = time_major ? 0 : item, last = index + together; index < last; ++index) {
+      const int64_t length = from.length(index, lengths);
+      const int64_t end = std::min(begin + span, from.capacity(index));
+      const int64_t live_end = std::clamp(length, begin, end);
+      C factor = per_sequence<C>(call.inputs[1], index);
+      if (options.norm_by_times) factor /= static_cast<C>(length);
+      const T* const source = saved.data<const T>() + from.start(index);
+      T* const target = grad.data<T>() + to.start(index);
+      const bool changes = source != target || factor != 1;
+      for (int64_t frame = begin; changes && frame < live_end; ++frame) {
+        table.scale_row(source + frame * from.frame_stride, target + frame * to.frame_stride, from.classes,
+                        factor);
+      }
+      zero_frames(target, to.frame_stride, live_end, end, from.classes);
+    }
+  });
+}
+
+void ctc_loss_grad(const KernelCall& call) {
+  with_contiguous_frames(
+      call.context, call.inputs[0], &call.outputs[0], [&](const View& saved, const View* grad) {
+        with_floating_type(saved.dtype, [&]<class T>() { scale_batch<T>(call, saved, *grad); });
+      });
+}
+
+}  // namespace
+
+void register_ctc_loss(Registry& registry) {
+  for (const Layout layout : {Layout::dense, Layout::ragged}) {
+    registry.add_kernel("ctc_loss", Backend::cpu, layout, kFloatingDTypes, ctc_loss);
+    registry.add_kernel("ctc_loss_and_grad", Backend::cpu, layout, kFloatingDTypes, ctc_loss);
+    registry.add_kernel("ctc_loss_grad", Backend::cpu, layout, kFloatingDTypes, ctc_loss_grad);
+  }
+}
+
+}  // namespace sternway::cpu

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/ctc_batch.h"
+
+namespace sternway::cpu {
+
+/// One sequence of a CTC call. Its classes are contiguous.
+template <class T>
+struct CtcSequence {
+  const T* scores;
+  int64_t score_stride;
+  /// Null for the loss alone.
+  T* grad;
+  int64_t grad_stride;
+  int64_t frames;
+  int64_t classes;
+  Integers labels;
+  int64_t label_count;
+  /// What the gradient is multiplied by.
+  double scale;
+};
+
+template <class T>
+int64_t ctc_scratch_bytes(const CtcSequence<T>& sequence);
+
+/// Returns the loss before `zero_infinity`, and writes the gradient of the frames.
+template <class T>
+double solve_ctc(const CtcSequence<T>& sequence, const CtcOptions& options, std::byte* scratch);
+
+}  // namespace sternway::cpu

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+
+#include "base/check.h"
+#include "base/portable.h"
+
+namespace sternway::cpu {
+
+/// The forward states are saved on every so many frames, and the total weight is measured afresh there on the
+/// way back. Dividing by the total at the last frame would let rounding drift to 1e-5 over 20,000 frames.
+inline constexpr int64_t kFramesPerAnchor = 64;
+
+/// The memory of one sequence, placed in a block of `bytes`; with a null block it only measures.
+///
+/// The backward pass needs the emissions and forward label states of a segment of frames. One segment is the
+/// whole sequence if that fits in `kWholeBytes`. Otherwise each is redone from a checkpoint, and memory is
+/// sqrt(T) * L.
+template <class C>
+struct CtcWorkspace {
+  static constexpr int64_t kWholeBytes = 24 << 20;
+
+  CtcWorkspace(std::byte* block, int64_t lanes, int64_t frames, int64_t labels, int64_t classes,
+               bool with_gradient)
+      // With few classes, doing them all with frames in the lanes beats picking out the target's.
+      : all_classes(classes <= std::min<int64_t>(2 * labels + 96, 256)),
+        vectors(labels / lanes + 1),
+        states_size(4 * vectors * lanes),
+        block_(block) {
+    const int64_t most_slots = all_classes ? classes : std::min(labels + 1, classes);
+    const int64_t positions = vectors * lanes;
+    const int64_t frame_bytes = 2 * (positions + most_slots) * int64_t{sizeof(C)};
+    const int64_t all_frames = round_up(frames, kFramesPerAnchor);
+    segment_frames = all_frames <= kWholeBytes / frame_bytes
+                         ? all_frames
+                         : round_up(static_cast<int64_t>(std::sqrt(2.0 * static_cast<double>(frames))) + 1,
+                                    kFramesPerAnchor);
+    const int64_t kept_frames = with_gradient ? segment_frames : 0;
+
+    slot_of_position = take<std::int32_t>(positions);
+    class_of_slot = take<std::int32_t>(labels + 1);
+    skips = take<C>(positions);
+    shifts = take<C>(all_frames);
+    sums = take<C>(all_frames);
+    forward_states = take<C>(states_size);
+    backward_states = take<C>(states_size);
+    work = take<C>(2 * positions, lanes);
+    posteriors = take<C>(most_slots, lanes);
+    row = take<C>(all_classes || !with_gradient ? 0 : classes + lanes);
+    emissions = take<C>(2 * most_slots, std::max(kept_frames, lanes));
+    kept = take<C>(2 * positions, kept_frames);
+    anchors = take<C>(states_size, kept_frames / kFramesPerAnchor);
+    checkpoints = take<C>(states_size, kept_frames == 0 ? 0 : ceil_div(frames, kept_frames));
+  }
+
+  bool all_classes;
+  /// Of positions.
+  int64_t vectors;
+  int64_t states_size;
+  int64_t segment_frames;
+  int64_t bytes = 0;
+
+  std::int32_t* slot_of_position;
+  std::int32_t* class_of_slot;
+  C* skips;
+  /// By frame, from `emit`.
+  C* shifts;
+  C* sums;
+  C* forward_states;
+  C* backward_states;
+  C* work;
+  C* posteriors;
+  C* row;
+  /// Of the current segment.
+  C* emissions;
+  C* kept;
+  C* anchors;
+  /// The forward states at the start of each segment.
+  C* checkpoints;
+
+ private:
+  template <class T>
+  T* take(int64_t count, int64_t times = 1) {
+    T* const first = block_ != nullptr ? reinterpret_cast<T*>(block_ + bytes) : nullptr;
+    bytes = checked_size("scratch", round_up(checked_size("scratch", count, times), 16), sizeof(T), bytes);
+    return first;
+  }
+
+  std::byte* block_;
+};
+
+}  // namespace sternway::cpu

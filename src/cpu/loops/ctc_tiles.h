@@ -1,0 +1,166 @@
+#pragma once
+
+// From scores to emissions, and from posteriors to the gradient, with a tile's frames in the lanes.
+#include "cpu/loops/ctc.h"
+#include "cpu/loops/ctc_weights.h"
+#include "cpu/loops/simd_transpose.h"
+
+namespace sternway::cpu::STERNWAY_ISA {
+
+/// exp(score - shift) for `N` slots whose mantissas hold their scores; a step is taken for all before the
+/// next. Adds the results to `sum`, and marks in `deep` the lanes that `kDeepestScore` cut short.
+template <int N, class C>
+STERNWAY_INLINE void exponentiate(Weights<C>* slots, Vector<C> shift, Vector<C>& sum,
+                                  IntsOf<Vector<C>>& deep) {
+  using V = Vector<C>;
+  using I = IntsOf<V>;
+  using F = Format<C>;
+  const V rounder = broadcast<V>(kRounder<C>);
+  V reduced[N];
+  V series[N];
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) {
+    // The difference and its rounding error, which at scores in the hundreds would be 3e-5 of the result.
+    const V score = slots[i].mantissa;
+    const V difference = score - shift;
+    const V taken = score - difference;
+    const V error = (score - (difference + taken)) + (taken - shift);
+    const I cut = bits_as<I>(difference < static_cast<C>(kDeepestScore));
+    deep |= cut & bits_as<I>(difference > static_cast<C>(kEmissionFloor * kLn2));
+    const V x = keep(~cut, difference);
+    const V rounded = fma(x, broadcast<V>(static_cast<C>(kLog2E)), rounder);
+    const V n = rounded - rounder;
+    reduced[i] = fma(n, broadcast<V>(-F::kLn2Low), fma(n, broadcast<V>(-F::kLn2High), x)) + keep(~cut, error);
+    // The bounds matter only for NaN, whose bits must not overflow the recursion.
+    const I exponent = bits_as<I>(bits_as<BitsOf<V>>(rounded) - bits_as<BitsOf<V>>(rounder));
+    slots[i].exponent = min(max(exponent + (cut & kEmissionFloor), I{} + kEmissionFloor), I{});
+    series[i] = broadcast<V>(F::kExpSeries[0]);
+  }
+  STERNWAY_UNROLL
+  for (unsigned term = 1; term < std::extent_v<decltype(F::kExpSeries)>; ++term) {
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) series[i] = fma(series[i], reduced[i], broadcast<V>(F::kExpSeries[term]));
+  }
+  V part{};
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) {
+    slots[i].mantissa = fma(series[i], reduced[i], broadcast<V>(1));
+    part += slots[i].in_units_of(I{});
+  }
+  sum += part;
+}
+
+template <class C>
+bool exponentiate_slots(Weights<C>* slots, int count, C* shifts, C* sums) {
+  using V = Vector<C>;
+  constexpr int kTogether = 4;
+  V best[2] = {slots[0].mantissa, slots[count - 1].mantissa};
+  for (int slot = 1; slot + 1 < count; slot += 2) {
+    best[0] = max(best[0], slots[slot].mantissa);
+    best[1] = max(best[1], slots[slot + 1].mantissa);
+  }
+  V shift = max(best[0], best[1]);
+  shift = keep(shift > -kInfinity<C>, shift);
+  V sum{};
+  IntsOf<V> deep{};
+  int slot = 0;
+  for (; slot + kTogether <= count; slot += kTogether)
+    exponentiate<kTogether>(slots + slot, shift, sum, deep);
+  for (; slot < count; ++slot) exponentiate<1>(slots + slot, shift, sum, deep);
+  store_bits(shifts, shift);
+  store_bits(sums, sum);
+  return !all_lanes(deep == 0);
+}
+
+template <class T>
+struct Tiles {
+  using C = Compute<T>;
+  using W = Weights<C>;
+  using V = Vector<C>;
+  static constexpr int kWidth = kLanes<C>;
+  static constexpr int kLineElements = kCacheLineBytes / sizeof(T);
+
+  STERNWAY_INLINE static void prefetch_rows(const T* rows, int64_t stride, int64_t first_row,
+                                            int64_t classes) {
+    for (int f = 0; f < kWidth; ++f) {
+      for (int64_t i = 0; i < classes; i += kLineElements) prefetch(rows, (first_row + f) * stride + i);
+      prefetch(rows, (first_row + f) * stride + classes - 1);
+    }
+  }
+
+  /// Lanes past the last frame repeat it. The last vector of classes overlaps the one before.
+  static void load_all_classes(const ScoreTile<T>& tile, W* slots) {
+    prefetch_rows(tile.rows, tile.row_stride, 2 * kWidth, tile.classes);
+    const T* rows[kWidth];
+    for (int f = 0; f < kWidth; ++f)
+      rows[f] = tile.rows + (f < tile.frames ? f : tile.frames - 1) * tile.row_stride;
+    V square[kWidth];
+    const int classes = tile.slots;
+    if (classes < kWidth) {
+      for (int f = 0; f < kWidth; ++f) square[f] = load_partial(rows[f], classes);
+      transpose(square);
+      for (int i = 0; i < classes; ++i) slots[i].mantissa = square[i];
+      return;
+    }
+    for (int next = 0; next < classes; next += kWidth) {
+      const int first = min(next, classes - kWidth);
+      STERNWAY_UNROLL
+      for (int f = 0; f < kWidth; ++f) square[f] = load(rows[f] + first);
+      transpose(square);
+      STERNWAY_UNROLL
+      for (int i = 0; i < kWidth; ++i) slots[first + i].mantissa = square[i];
+    }
+  }
+
+  static void load_own_classes(const ScoreTile<T>& tile, W* slots) {
+    constexpr int kRowsAhead = 3;
+    const int count = tile.slots;
+    const std::int32_t* const classes = tile.class_of_slot;
+    for (int f = 0; f < kWidth; ++f) {
+      const T* const row = tile.rows + (f < tile.frames ? f : tile.frames - 1) * tile.row_stride;
+      const int64_t ahead = kRowsAhead * tile.row_stride;
+      for (int slot = 0; slot < count; ++slot) {
+        prefetch(row, ahead + classes[slot]);
+        reinterpret_cast<T*>(slots + slot)[f] = row[classes[slot]];
+      }
+    }
+    if constexpr (kIsHalf<T>) {
+      for (int slot = 0; slot < count; ++slot)
+        slots[slot].mantissa = load(reinterpret_cast<const T*>(slots + slot));
+    }
+  }
+
+  static bool emit(const ScoreTile<T>& tile, C* emissions, C* shifts, C* sums) {
+    (tile.class_of_slot == nullptr ? load_all_classes : load_own_classes)(tile, as_weights(emissions));
+    return exponentiate_slots(as_weights(emissions), tile.slots, shifts, sums);
+  }
+
+  static void write_tile(const C* emissions, const C* sums, const C* posteriors, C scale, T* grad,
+                         int64_t stride, int frames, int classes) {
+    prefetch_rows(grad, stride, -2 * kWidth, classes);
+    const V normaliser = sums != nullptr ? 1 / load(sums) : V{};
+    const auto gradient = [&](int slot) {
+      const V probability = as_weights(emissions)[slot].in_units_of(IntsOf<V>{});
+      return fma(probability, normaliser, -load(posteriors + slot * kWidth)) * scale;
+    };
+    V square[kWidth];
+    if (classes < kWidth) {
+      for (int i = 0; i < kWidth; ++i) square[i] = i < classes ? gradient(i) : V{};
+      transpose(square);
+      for (int f = 0; f < frames; ++f) store_partial(grad + f * stride, square[f], classes);
+      return;
+    }
+    for (int next = 0; next < classes; next += kWidth) {
+      const int first = min(next, classes - kWidth);
+      STERNWAY_UNROLL
+      for (int i = 0; i < kWidth; ++i) square[i] = gradient(first + i);
+      transpose(square);
+      STERNWAY_UNROLL
+      for (int f = 0; f < kWidth; ++f) {
+        if (f < frames) store(grad + f * stride + first, square[f]);
+      }
+    }
+  }
+};
+
+}  // namespace sternway::cpu::STERNWAY_ISA
