@@ -19,7 +19,7 @@ del CLASSES["_SupportsDLPack"]
 # What Python and nanobind put into every module or class.
 IMPLICIT = {
     *("__cached__", "__doc__", "__file__", "__loader__", "__module__", "__name__", "__package__", "__spec__"),
-    *("__init__", "__new__", "__repr__", "__weakref__"),
+    *("__buffer__", "__init__", "__new__", "__repr__", "__weakref__"),
 }
 
 
