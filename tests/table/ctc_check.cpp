@@ -167,10 +167,11 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
   // Each frame's largest score is taken out first, so that a common offset costs no digits.
   double taken_out = 0;
   double taken_magnitude = 0;
+  std::vector<double> peaks(frames);
   std::vector<double> sums(frames);
   for (int64_t t = 0; t < frames; ++t) {
     double* const row = &lattice.log_weights[t * classes];
-    const double largest = *std::max_element(row, row + classes);
+    const double largest = peaks[t] = *std::max_element(row, row + classes);
     const bool spoilt = std::any_of(row, row + classes, [](double score) { return !(score < kInf); });
     if (spoilt || (from_logits && largest == -kInf)) {
       return {{kNaN}, std::vector<Approximate>(sequence.scores.size(), {kNaN})};
@@ -192,13 +193,19 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
                 steps * reference::sum_error(dtype, classes) +
                     (4 * epsilon + drift) * (taken_magnitude + std::abs(paths.log_total))};
 
+  // Like any infinite loss, one that is too large for its dtype has no gradient.
+  if (rounded(truth.loss.value, computed_in(dtype)) == kInf) return {{kInf}, truth.grad};
+
   const std::vector<double> gaps = lattice.log_weights;
   if (paths.log_total < kLowestMask) {
-    for (double& weight : lattice.log_weights)
-      weight = weight > -kInf && weight < kLowestMask ? kStandInMask : weight;
+    // Such a loss only counts the crossings of the mask, so float32's digits are enough in any dtype.
+    truth.loss.tolerance = 4 * epsilon_of(DType::float32) * truth.loss.value;
+    for (int64_t i = 0; i < std::ssize(gaps); ++i) {
+      if (gaps[i] > -kInf && gaps[i] < kLowestMask)
+        lattice.log_weights[i] = kStandInMask - peaks[i / classes];
+    }
     paths = sum_paths(lattice);
   }
-  if (paths.log_total == -kInf) return truth;
 
   std::vector<bool> in_target(classes);
   in_target[sequence.blank] = true;
