@@ -245,7 +245,7 @@ void add_hard_scores(Table& table) {
     });
   }
   add_edit("empty_frame", [](Sequence& s, DType) { std::fill_n(&s.score(17, 0), s.classes, -kInf); });
-  for (const double level : {-kInf, -1e30, 0.0}) {
+  for (const double level : {-kInf, -1e30, -1e9, -1e7, -1e4, 0.0}) {
     const std::string name = level == 0 ? "lowest" : text(level);
     const auto value = [=](DType dtype) { return level == 0 ? lowest_of(dtype) : level; };
     add_edit("unused_class_at_" + name,
@@ -253,6 +253,10 @@ void add_hard_scores(Table& table) {
     add_edit("avoidable_cells_at_" + name, [=](Sequence& s, DType dtype) {
       for (int64_t t = 0; t < s.frames; t += 3)
         s.score(t, t % 2 == 0 ? s.blank : s.labels[t % 10]) = value(dtype);
+    });
+    add_edit("blank_needed_at_" + name, [=](Sequence& s, DType dtype) {
+      s.labels[3] = s.labels[2];
+      mask(s, s.blank, value(dtype));
     });
     add_edit("class_needed_once_at_" + name,
              [=](Sequence& s, DType dtype) { mask(s, s.labels[4] = unused_class(s), value(dtype)); });
