@@ -7,6 +7,19 @@
 
 namespace sternway::cpu::STERNWAY_ISA {
 
+/// x - n * kLn2High, exactly, for any n that `kDeepestScore` allows.
+template <class C>
+STERNWAY_INLINE Vector<C> less_ln2_high(Vector<C> x, Vector<C> n) {
+#if !defined(__AVX2__) && !defined(__aarch64__)
+  // Here `fma` rounds its product, so the constant goes in parts of three bits.
+  if constexpr (std::is_same_v<C, float>) {
+    static_assert(Format<C>::kLn2High == 0.75F - 0x7p-7F - 0x1p-9F);
+    return x - n * 0.75F + n * 0x7p-7F + n * 0x1p-9F;
+  }
+#endif
+  return fma(n, broadcast<Vector<C>>(-Format<C>::kLn2High), x);
+}
+
 /// exp(score - shift) for `N` slots whose mantissas hold their scores; a step is taken for all before the
 /// next. Adds the results to `sum`, and marks in `deep` the lanes that `kDeepestScore` cut short.
 template <int N, class C>
@@ -30,7 +43,7 @@ STERNWAY_INLINE void exponentiate(Weights<C>* slots, Vector<C> shift, Vector<C>&
     const V x = keep(~cut, difference);
     const V rounded = fma(x, broadcast<V>(static_cast<C>(kLog2E)), rounder);
     const V n = rounded - rounder;
-    reduced[i] = fma(n, broadcast<V>(-F::kLn2Low), fma(n, broadcast<V>(-F::kLn2High), x)) + keep(~cut, error);
+    reduced[i] = fma(n, broadcast<V>(-F::kLn2Low), less_ln2_high<C>(x, n)) + keep(~cut, error);
     // The bounds matter only for NaN, whose bits must not overflow the recursion.
     const I exponent = bits_as<I>(bits_as<BitsOf<V>>(rounded) - bits_as<BitsOf<V>>(rounder));
     slots[i].exponent = min(max(exponent + (cut & kEmissionFloor), I{} + kEmissionFloor), I{});
