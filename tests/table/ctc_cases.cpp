@@ -245,7 +245,7 @@ void add_hard_scores(Table& table) {
     });
   }
   add_edit("empty_frame", [](Sequence& s, DType) { std::fill_n(&s.score(17, 0), s.classes, -kInf); });
-  for (const double level : {-kInf, -1e30, -1e9, -1e7, -1e4, 0.0}) {
+  for (const double level : {-kInf, -1e30, -1e9, -1e7, -1e6, -1e5, -1e4, 0.0}) {
     const std::string name = level == 0 ? "lowest" : text(level);
     const auto value = [=](DType dtype) { return level == 0 ? lowest_of(dtype) : level; };
     add_edit("unused_class_at_" + name,
