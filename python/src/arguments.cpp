@@ -47,7 +47,7 @@ void fail_dtype(const Argument& argument, const std::string& name) {
   fail<TypeError>(argument.op, argument, " has dtype ", name, ", but must have one of ", dtype_names());
 }
 
-nb::object numpy(const char* name) {
+nb::object numpy_attribute(const char* name) {
   // Not an initialiser: an import may let go of the GIL, and another thread would then block on its guard.
   static nb::handle module;
   if (!module.is_valid()) module = nb::module_::import_("numpy").release();
@@ -99,7 +99,7 @@ double to_number(const Argument& argument, nb::handle value) {
 }
 
 bool to_flag(const Argument& argument, nb::handle value) {
-  if (!PyLong_Check(value.ptr()) && !value.type().is(numpy("bool_"))) {
+  if (!PyLong_Check(value.ptr()) && !value.type().is(numpy_attribute("bool_"))) {
     fail_type(argument, value, "True or False");
   }
   return PyObject_IsTrue(value.ptr()) == 1;
@@ -165,7 +165,7 @@ std::optional<DType> dtype_of_code(char code, std::int64_t size) {
 DType to_dtype(const Argument& argument, nb::handle value) {
   if (PyUnicode_Check(value.ptr())) return dtype_named(argument, text_of(value));
   if (value.is_none()) fail_type(argument, value, "a dtype or its name");
-  const nb::object dtype = nb::steal(PyObject_CallOneArg(numpy("dtype").ptr(), value.ptr()));
+  const nb::object dtype = nb::steal(PyObject_CallOneArg(numpy_attribute("dtype").ptr(), value.ptr()));
   if (!dtype.is_valid()) {
     PyErr_Clear();
     // PyTorch's and Paddle's dtypes print as "torch.float32" and "paddle.float32".

@@ -37,7 +37,7 @@ std::string text_of(nb::handle value);
 nb::object checked(PyObject* result);
 
 /// An attribute of NumPy, which is imported at the first need.
-nb::object numpy(const char* name);
+nb::object numpy_attribute(const char* name);
 
 inline bool is_list(nb::handle value) { return PyList_Check(value.ptr()) || PyTuple_Check(value.ptr()); }
 

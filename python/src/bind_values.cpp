@@ -74,14 +74,15 @@ nb::object as_array(handle self, handle dtype, handle copy) {
   }
   const nb::object shared = to_numpy("__array__", self);
   const bool always_copy = !copy.is_none() && !never_copy;
-  nb::object array = numpy(always_copy ? "array" : "asarray")(shared, dtype);
+  nb::object array = numpy_attribute(always_copy ? "array" : "asarray")(shared, dtype);
   if (never_copy && !array.is(shared))
     fail("__array__", "copy is False, but dtype ", text_of(dtype), " needs one");
   return array;
 }
 
 std::string printed(handle array, const char* prefix) {
-  return text_of(numpy("array2string")(array, nb::arg("separator") = ", ", nb::arg("prefix") = prefix));
+  return text_of(
+      numpy_attribute("array2string")(array, nb::arg("separator") = ", ", nb::arg("prefix") = prefix));
 }
 
 std::string printed(const std::vector<std::int64_t>& numbers) {

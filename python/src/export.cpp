@@ -53,7 +53,7 @@ nb::object array_on(const Tensor& tensor) {
   std::copy(view.shape.begin(), view.shape.end(), buffer.shape.begin());
   std::transform(view.strides.begin(), view.strides.end(), buffer.strides.begin(),
                  [&](std::int64_t stride) { return stride * size_of(view.dtype); });
-  return numpy("asarray")(checked(PyMemoryView_FromObject(nb::cast(std::move(buffer)).ptr())));
+  return numpy_attribute("asarray")(checked(PyMemoryView_FromObject(nb::cast(std::move(buffer)).ptr())));
 }
 
 Tensor on_host(const char* op, nb::handle tensor) {

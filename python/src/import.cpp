@@ -62,7 +62,7 @@ Imported import_any(const ImportRequest& request, nb::handle value) {
   if (!is_python_data(value) && !nb::hasattr(value, "__array__")) {
     fail_type(request.argument, value, "a tensor, an array with DLPack or the buffer protocol, or a list");
   }
-  const nb::object array = numpy("asarray")(value);
+  const nb::object array = numpy_attribute("asarray")(value);
   return {import_buffer(request, array, producer_of(array))};
 }
 
