@@ -145,6 +145,7 @@ def test_import_loads_no_framework(run_program):
 
 def test_environment_variables(run_program, monkeypatch):
     monkeypatch.setenv("STERNWAY_NUM_THREADS", "5")
-    monkeypatch.setenv("STERNWAY_ISA", "baseline")
+    plainest = "neon" if sw.instruction_set() == "neon" else "baseline"
+    monkeypatch.setenv("STERNWAY_ISA", plainest)
     program = "import sternway as sw; print(sw.get_num_threads(), sw.instruction_set())"
-    assert run_program(program) == "5 baseline"
+    assert run_program(program) == f"5 {plainest}"
