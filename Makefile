@@ -91,6 +91,7 @@ bench: configure
 	$(WITH_PACKAGE) $(BIN)/python bench/ctc.py $(ARGS)
 	$(WITH_PACKAGE) $(BIN)/python bench/operators.py $(ARGS)
 	$(WITH_PACKAGE) $(BIN)/python bench/frameworks.py $(ARGS)
+	$(WITH_PACKAGE) $(BIN)/python bench/frameworks.py $(ARGS)
 	build/bench/call_overhead --benchmark_min_time=0.1 --benchmark_repetitions=5 \
 	  --benchmark_enable_random_interleaving --benchmark_report_aggregates_only
 

@@ -24,19 +24,23 @@ struct Batch {
 };
 
 Batch make_batch(std::span<const Utterance> utterances, const Network& network, LogMel& log_mel) {
-  std::vector<float> features;
+  std::vector<std::vector<float>> features;
   Words words;
-  std::vector<std::int64_t> feature_counts, frames, word_counts;
+  std::vector<std::int64_t> frames, word_counts;
+  std::int64_t longest = 0;
   for (const Utterance& utterance : utterances) {
-    const std::vector<float> own = log_mel(utterance.samples);
-    features.insert(features.end(), own.begin(), own.end());
-    feature_counts.push_back(std::ssize(own));
-    frames.push_back(network.output_frames(std::ssize(own) / kMelBands));
+    const std::int64_t length = std::ssize(features.emplace_back(log_mel(utterance.samples)));
+    longest = std::max(longest, length);
+    frames.push_back(network.output_frames(length / kMelBands));
     words.insert(words.end(), utterance.words.begin(), utterance.words.end());
     word_counts.push_back(std::ssize(utterance.words));
   }
-  return {Ragged::from_lengths(Tensor::from_values(features), {feature_counts}).to_padded(),
-          Tensor::from_values(frames), Ragged::from_lengths(Tensor::from_values(words), {word_counts})};
+  const Tensor padded = Tensor::zeros({std::ssize(features), longest});
+  for (std::size_t b = 0; b < features.size(); ++b) {
+    std::copy(features[b].begin(), features[b].end(), padded.data<float>() + b * longest);
+  }
+  return {padded, Tensor::from_values(frames),
+          Ragged::from_lengths(Tensor::from_values(words), {word_counts})};
 }
 
 /// Rises over the first tenth of the steps, then falls in a straight line to zero.
