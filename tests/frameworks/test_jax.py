@@ -1,5 +1,6 @@
 """sternway.jax against optax."""
 
+import functools
 import inspect
 
 import jax
@@ -35,9 +36,14 @@ def with_grad(function, **options):
     return loss_and_grad
 
 
-def assert_matches_optax(result, logits, *rest, **options):
+@functools.cache
+def compiled_optax(blank_id):
+    return jax.jit(with_grad(optax.ctc_loss, blank_id=blank_id))
+
+
+def assert_matches_optax(result, logits, *rest, blank_id=0):
     with jax.enable_x64():
-        expected = jax.jit(with_grad(optax.ctc_loss, **options))(logits.astype(np.float64), *rest)
+        expected = compiled_optax(blank_id)(logits.astype(np.float64), *rest)
     for actual, wanted in zip(result, expected, strict=True):
         assert_near(actual, wanted, actual.dtype.name)
 
