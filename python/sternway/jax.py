@@ -1,12 +1,16 @@
 """optax's `ctc_loss` on sternway's kernels, which XLA calls on its own buffers."""
 
 import contextlib
+import ctypes
 import functools
+import mmap
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.experimental.buffer_callback import buffer_callback
 from jax.typing import ArrayLike
@@ -20,10 +24,23 @@ __all__ = ["ctc_loss"]
 _Results = tuple[jax.Array, ...]
 
 _DLPACK_CPU = 1
+_HUGE_PAGE = 2 << 20
+_madvise = ctypes.CDLL(None).madvise
+
+
+def _ask_for_huge_pages(buffer: Any) -> None:
+    """XLA maps a large result afresh on each call, and small pages cost more than the arithmetic."""
+    array = np.asarray(buffer)
+    if sys.platform == "linux" and array.nbytes >= 2 * _HUGE_PAGE:
+        skipped = -array.ctypes.data % _HUGE_PAGE
+        length = (array.nbytes - skipped) // _HUGE_PAGE * _HUGE_PAGE
+        _madvise(ctypes.c_void_p(array.ctypes.data + skipped), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
 
 
 def _kernel(context: Any, out: tuple[Any, ...], *inputs: Any, blank: int) -> None:
     kind, index = inputs[0].__dlpack_device__()
+    if kind == _DLPACK_CPU:
+        _ask_for_huge_pages(out[-1])
     with (
         contextlib.nullcontext()
         if kind == _DLPACK_CPU
