@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import sternway.warpctc
 
 import sternway as sw
+import sternway.warpctc
 
 if not Path(sw.__file__).is_relative_to(sys.prefix):
     sys.exit(f"sternway came from {sw.__file__}, not from the environment {sys.prefix}")
