@@ -24,8 +24,7 @@ PYTHON_PACKAGES := python3-dev python3-venv
 BIN := $(abspath $(VENV))/bin
 APT := scripts/apt-install.sh
 PIP := $(PYTHON) scripts/fill_venv.py $(VENV)
-CONFIGURE := cmake -S . -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache \
-  --no-warn-unused-cli --log-level=WARNING
+CONFIGURE := cmake -S . -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING
 WITH_PACKAGE := PYTHONPATH=$(CURDIR)/build/python
 CXX_FILES = $(shell find bench compat examples include python src tests -regex '.*\.\(h\|c\|cpp\|cu\|cuh\)')
 
@@ -41,16 +40,16 @@ help:
 
 run:
 	@$(APT) $(BUILD_PACKAGES) $(EXAMPLE_PACKAGES)
-	$(CONFIGURE) -B build-run -DSTERNWAY_CUDA=OFF -DSTERNWAY_EXAMPLES=ON $(CMAKE_FLAGS)
+	@$(CONFIGURE) -B build-run -DSTERNWAY_CUDA=OFF -DSTERNWAY_EXAMPLES=ON $(CMAKE_FLAGS)
 	cmake --build build-run -j $(JOBS) --target digits
 	build-run/examples/digits/digits $(if $(DATA),"$(patsubst ~/%,$(HOME)/%,$(DATA))") $(ARGS)
 
 configure:
 	@$(APT) $(BUILD_PACKAGES) $(EXAMPLE_PACKAGES) $(CXX_TEST_PACKAGES) $(PYTHON_PACKAGES) libbenchmark-dev
 	@$(PIP) build
-	$(CONFIGURE) -B build -DSTERNWAY_CUDA=AUTO -DSTERNWAY_TESTS=ON -DSTERNWAY_REQUIRE_ALL_TESTS=ON \
+	@$(CONFIGURE) -B build -DSTERNWAY_CUDA=AUTO -DSTERNWAY_TESTS=ON -DSTERNWAY_REQUIRE_ALL_TESTS=ON \
 	  -DSTERNWAY_PYTHON=ON -DSTERNWAY_EXAMPLES=ON -DSTERNWAY_BENCHMARKS=ON -DSTERNWAY_WERROR=ON \
-	  -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
+	  -DPython_EXECUTABLE=$(BIN)/python -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache --no-warn-unused-cli $(CMAKE_FLAGS)
 
 build: configure
 	cmake --build build -j $(JOBS)
@@ -63,7 +62,7 @@ test: build
 
 quick:
 	@$(APT) $(BUILD_PACKAGES) $(CXX_TEST_PACKAGES)
-	$(CONFIGURE) -B build-quick -DSTERNWAY_CUDA=OFF -DSTERNWAY_TESTS=ON -DSTERNWAY_WERROR=ON $(CMAKE_FLAGS)
+	@$(CONFIGURE) -B build-quick -DSTERNWAY_CUDA=OFF -DSTERNWAY_TESTS=ON -DSTERNWAY_WERROR=ON $(CMAKE_FLAGS)
 	cmake --build build-quick -j $(JOBS)
 	ctest --test-dir build-quick -j $(JOBS) --output-on-failure --no-tests=error
 

@@ -10,9 +10,10 @@ cd "$work"
 unset PYTHONPATH
 
 # With every source tree under $work and its build folder directly inside it, the compile commands differ
-# only in a prefix that ccache leaves out, so the library is compiled at most once.
+# only in a prefix that ccache leaves out, so only the Python extension is compiled each time.
 export TMPDIR=$work CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build
 export CMAKE_GENERATOR=Ninja CMAKE_CXX_COMPILER_LAUNCHER=ccache
+export CXX=${CXX:-c++} # scikit-build-core would call it g++, and ccache goes by the name
 export CMAKE_ARGS="-DSTERNWAY_CUDA=OFF $*"
 export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1
 git clone --quiet "$repository" source
