@@ -18,6 +18,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(GNUInstallDirs)
+include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
 find_package(Threads REQUIRED)
 if(STERNWAY_TESTS)

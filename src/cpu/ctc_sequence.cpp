@@ -83,7 +83,7 @@ class Solver {
     if (!clears_floors(total_.exponent - raised_floor, in_.frames)) {
       start_exact_route();
       if (exact_->total().is_zero()) return impossible();
-      log_total = exact_->total().value();
+      log_total = exact_->total().exact_value();
     }
     if (in_.grad != nullptr) run_backward();
     for (int64_t frame = 0; frame < in_.frames; ++frame) {

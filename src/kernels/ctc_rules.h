@@ -34,6 +34,8 @@ inline constexpr double kLog2E = 1.442695040888963407360;
 struct SplitLog {
   double coarse = 0;
   double fine = -INFINITY;
+  /// The bits of a float64 score that neither part can hold. They count for the loss, but decide nothing.
+  double rest = 0;
 
   /// `coarse` keeps 32 bits, which makes its sums exact in any order.
   STERNWAY_HOST_DEVICE static SplitLog of(double score) {
@@ -41,17 +43,18 @@ struct SplitLog {
     int exponent = 0;
     const double fraction = frexp(score, &exponent);
     const double coarse = ldexp(trunc(ldexp(fraction, 32)), exponent - 32);
-    return {coarse, fabs(score) < 0x1p52 ? score - coarse : 0};
+    return fabs(score) < 0x1p52 ? SplitLog{coarse, score - coarse} : SplitLog{coarse, 0, score - coarse};
   }
 
   STERNWAY_HOST_DEVICE double value() const { return coarse + fine; }
+  STERNWAY_HOST_DEVICE double exact_value() const { return coarse + (rest + fine); }
   STERNWAY_HOST_DEVICE bool is_zero() const { return fine == -INFINITY || coarse == -INFINITY; }
 
   STERNWAY_HOST_DEVICE friend SplitLog operator*(SplitLog a, SplitLog b) {
-    return {a.coarse + b.coarse, a.fine + b.fine};
+    return {a.coarse + b.coarse, a.fine + b.fine, a.rest + b.rest};
   }
   STERNWAY_HOST_DEVICE friend SplitLog operator/(SplitLog a, SplitLog b) {
-    return {a.coarse - b.coarse, a.fine - b.fine};
+    return {a.coarse - b.coarse, a.fine - b.fine, a.rest - b.rest};
   }
 
   STERNWAY_HOST_DEVICE friend SplitLog operator+(SplitLog a, SplitLog b) {

@@ -1,0 +1,13 @@
+include(sources.cmake)
+add_library(sternway_cuda OBJECT ${STERNWAY_CUDA_SOURCES})
+sternway_internal_target(sternway_cuda)
+if(STERNWAY_WERROR)
+  target_compile_options(sternway_cuda PRIVATE
+    $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings -Xptxas=--warn-on-spills,--warning-as-error>)
+endif()
+
+# The static runtime opens the driver only when it is first used, so the library loads where there is none.
+target_link_libraries(sternway_cuda PRIVATE CUDA::cudart_static)
+target_link_libraries(sternway PRIVATE CUDA::cudart_static)
+target_sources(sternway PRIVATE $<TARGET_OBJECTS:sternway_cuda>)
+target_compile_definitions(sternway PRIVATE STERNWAY_WITH_CUDA)

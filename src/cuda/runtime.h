@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "runtime/device_runtime.h"
+
+namespace sternway::cuda {
+
+/// Touches the driver only when it is first asked about a device. It is never destroyed.
+DeviceRuntime& runtime();
+
+int multiprocessor_count(const Context& context);
+/// The most that a block can ask for.
+int shared_memory_limit(const Context& context);
+
+inline cudaStream_t stream_of(const Context& context) { return static_cast<cudaStream_t>(context.stream); }
+
+}  // namespace sternway::cuda

@@ -1,0 +1,295 @@
+#pragma once
+
+// The arithmetic of softmax and its relatives. Each reduces a slice to a maximum and a sum of terms, turns
+// those into a shift and a factor, and maps every element with them. slice_kernels.cuh moves the data for all
+// of them.
+//
+// A rule's `a` is its first input, and `b` its second: an element for the gradients, one value per slice for
+// `Softmax`.
+#include <cmath>
+
+#include "cuda/reduce.cuh"
+
+namespace sternway::cuda {
+
+/// A half type cannot show the error of the one-instruction exp, and has half the time per element.
+template <class T>
+__device__ Compute<T> exp_for(Compute<T> x) {
+  if constexpr (kIsHalf<T>) {
+    return fast_exp2(x * 1.442695041F);
+  } else if constexpr (std::is_same_v<T, float>) {
+    return expf(x);
+  } else {
+    return exp(x);
+  }
+}
+
+__device__ inline float log_of(float x) { return logf(x); }
+__device__ inline double log_of(double x) { return log(x); }
+
+template <class C>
+struct Totals {
+  C max = -INFINITY;
+  C sum = 0;
+
+  /// What the terms are relative to. An infinite maximum would turn them into NaN.
+  __device__ C shift() const { return max == C{INFINITY} || max == -C{INFINITY} ? 0 : max; }
+};
+
+template <class C>
+struct Mapping {
+  C shift;
+  C factor;
+};
+
+template <class T>
+struct Exponential {
+  using Element = T;
+  using C = Compute<T>;
+  static constexpr bool kTakesMax = true;
+  static constexpr bool kTwoInputs = false;
+  static constexpr bool kReduces = false;
+
+  /// The `a` that adds nothing to a slice.
+  __device__ static T neutral() { return narrow<T>(-INFINITY); }
+  __device__ static C term(C a, C /*b*/, C shift) { return exp_for<T>(a - shift); }
+};
+
+/// softmax times the slice's `b`, which is also the gradient of logsumexp.
+template <class T>
+struct Softmax : Exponential<T> {
+  using C = Compute<T>;
+  bool safe;
+
+  __device__ Mapping<C> mapping(Totals<C> totals, C b) const {
+    if (totals.max == C{INFINITY}) return {0, NAN};
+    return {totals.shift(), safe && totals.sum == 0 ? b * 0 : b / totals.sum};
+  }
+  __device__ static C result(C a, C /*b*/, Mapping<C> mapping) {
+    return exp_for<T>(a - mapping.shift) * mapping.factor;
+  }
+};
+
+template <class T>
+struct LogSoftmax : Exponential<T> {
+  using C = Compute<T>;
+
+  __device__ Mapping<C> mapping(Totals<C> totals, C /*b*/) const {
+    return {totals.shift(), totals.max == C{INFINITY} ? C{NAN} : log_of(totals.sum)};
+  }
+  // Two subtractions, because at a large offset shift + factor would round the factor away.
+  __device__ static C result(C a, C /*b*/, Mapping<C> mapping) {
+    return (a - mapping.shift) - mapping.factor;
+  }
+};
+
+/// Its result is the factor, once per slice.
+template <class T>
+struct Logsumexp : Exponential<T> {
+  using C = Compute<T>;
+  static constexpr bool kReduces = true;
+
+  __device__ Mapping<C> mapping(Totals<C> totals, C /*b*/) const {
+    return {0, totals.shift() + log_of(totals.sum)};
+  }
+};
+
+/// `a` is the forward result and `b` its gradient.
+template <class T, bool Log>
+struct SoftmaxGrad {
+  using Element = T;
+  using C = Compute<T>;
+  static constexpr bool kTakesMax = false;
+  static constexpr bool kTwoInputs = true;
+  static constexpr bool kReduces = false;
+
+  __device__ static T neutral() { return T{}; }
+  __device__ static C term(C a, C b, C /*shift*/) { return Log ? b : a * b; }
+  __device__ Mapping<C> mapping(Totals<C> totals, C /*b*/) const { return {0, totals.sum}; }
+  __device__ static C result(C a, C b, Mapping<C> mapping) {
+    return Log ? b - exp_for<T>(a) * mapping.factor : a * (b - mapping.factor);
+  }
+};
+
+/// The sum of `totals` as it would be had `max`, which is no smaller, been its maximum.
+template <class Rule, class C>
+__device__ C sum_under(Totals<C> totals, C max) {
+  if (!Rule::kTakesMax || totals.max == max) return totals.sum;
+  return totals.sum * exp_for<C>(totals.max - Totals<C>{max}.shift());
+}
+
+template <class Rule, class C>
+__device__ Totals<C> merged(Totals<C> a, Totals<C> b) {
+  const C max = Max()(a.max, b.max);
+  return {max, sum_under<Rule>(a, max) + sum_under<Rule>(b, max)};
+}
+
+/// The totals of a `reduce_group`'s threads, for each of them. Uses slots 0 and 1.
+template <class Rule, class C>
+__device__ Totals<C> merged_over_group(Totals<C> mine, int group) {
+  const C max = Rule::kTakesMax ? reduce_group(mine.max, group, 0, -C{INFINITY}, Max()) : mine.max;
+  return {max, reduce_group(sum_under<Rule>(mine, max), group, 1, C{0}, Sum())};
+}
+
+/// `P` packets of `N` elements of a slice, held by one thread.
+template <class Rule, int P, int N>
+struct Fragment {
+  using T = typename Rule::Element;
+  using C = Compute<T>;
+
+  Packet<T, N> a[P];
+  Packet<T, N> b[Rule::kTwoInputs ? P : 1];
+
+  /// Packet p starts at element first + p * step of rows of `extent`.
+  template <class Index>
+  __device__ void load(const T* row_a, const T* row_b, Index first, Index step, Index extent) {
+#pragma unroll
+    for (int p = 0; p < P; ++p) {
+      a[p] = load_packet<N>(row_a, first + p * step, extent, Rule::neutral());
+      if constexpr (Rule::kTwoInputs) b[p] = load_packet<N>(row_b, first + p * step, extent, T{});
+    }
+  }
+
+  __device__ C second(int p, int i) const {
+    if constexpr (Rule::kTwoInputs) return widen(b[p].at[i]);
+    return 0;
+  }
+
+  __device__ C max() const {
+    C largest = -INFINITY;
+#pragma unroll
+    for (int k = 0; Rule::kTakesMax && k < P * N; ++k) largest = Max()(largest, widen(a[k / N].at[k % N]));
+    return largest;
+  }
+
+  __device__ C sum(C shift) const {
+    C total = 0;
+#pragma unroll
+    for (int p = 0; p < P; ++p) {
+      C part = 0;
+#pragma unroll
+      for (int i = 0; i < N; ++i) part += Rule::term(widen(a[p].at[i]), second(p, i), shift);
+      total += part;
+    }
+    return total;
+  }
+
+  __device__ void add_to(Totals<C>& totals) const {
+    const C largest = Max()(totals.max, max());
+    totals = {largest, sum_under<Rule>(totals, largest) + sum(Totals<C>{largest}.shift())};
+  }
+
+  __device__ Packet<T, N> results(int p, Mapping<C> mapping) const {
+    C values[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = Rule::result(widen(a[p].at[i]), second(p, i), mapping);
+    return narrow_all<T>(values);
+  }
+
+  template <class Index>
+  __device__ void store(T* row, Index first, Index step, Index extent, Mapping<C> mapping) const {
+#pragma unroll
+    for (int p = 0; p < P; ++p) store_packet(row, first + p * step, extent, results(p, mapping));
+  }
+};
+
+/// Thread `part` of `parts` that share a contiguous row of any length, in fragments. Its first `cached`
+/// fragments stay in the block's shared memory between the two passes, and any others are read again.
+template <class Rule>
+struct RowStream {
+  using T = typename Rule::Element;
+  using C = Compute<T>;
+  static constexpr int kN = kPerPacket<T>;
+  static constexpr int kPackets = Rule::kTwoInputs ? 2 : 4;
+  using Part = Fragment<Rule, kPackets, kN>;
+
+  const T* a;
+  const T* b;
+  int64_t extent;
+  int part, parts, cached;
+
+  __device__ Totals<C> totals() const {
+// Only the packets at the ends of a row make this wait, and they come last.
+#pragma unroll 1
+    for (int k = cached - 1; k >= 0; --k) {
+#pragma unroll
+      for (int p = kPackets - 1; p >= 0; --p) {
+        const int first = origin() + (k * kPackets + p) * step();
+        fetch(cell(k, p), a, first, Rule::neutral());
+        if constexpr (Rule::kTwoInputs) fetch(cell(k, kPackets + p), b, first, T{});
+      }
+    }
+    Totals<C> result;
+    each_fragment([&](const Part& fragment, auto /*first*/, auto /*count*/) { fragment.add_to(result); });
+    return result;
+  }
+
+  __device__ void map(T* out, Mapping<C> mapping) const {
+    each_fragment([&]<class Index>(const Part& fragment, Index first, Index count) {
+      fragment.store(out, first, static_cast<Index>(step()), count, mapping);
+    });
+  }
+
+ private:
+  __device__ int origin() const { return part * kN - phase_of(a); }
+  __device__ int step() const { return parts * kN; }
+  __device__ int short_extent() const { return static_cast<int>(smaller<int64_t>(extent, INT32_MAX)); }
+
+  __device__ T* cell(int fragment, int packet) const {
+    return reinterpret_cast<T*>(block_memory<uint4>() + 2 * kReduceBytes / 16 +
+                                (fragment * 4 + packet) * block_threads() + thread_index());
+  }
+
+  __device__ void fetch(T* place, const T* row, int first, T fill) const {
+    if (first >= 0 && first + kN <= short_extent() && is_aligned(row + first))
+      return start_copy(place, row + first);
+    store_aligned(place, load_packet<kN>(row, first, short_extent(), fill));
+  }
+
+  template <class Visit>
+  __device__ void each_fragment(const Visit& visit) const {
+    Part fragment;
+#pragma unroll 1
+    for (int64_t first = origin() + int64_t{cached} * kPackets * step(); first < extent;
+         first += kPackets * step()) {
+      fragment.load(a, b, first, int64_t{step()}, extent);
+      visit(fragment, first, extent);
+    }
+    finish_copies();
+#pragma unroll 1
+    for (int k = 0; k < cached; ++k) {
+#pragma unroll
+      for (int p = 0; p < kPackets; ++p) {
+        fragment.a[p] = load_aligned<kN>(cell(k, p));
+        if constexpr (Rule::kTwoInputs) fragment.b[p] = load_aligned<kN>(cell(k, kPackets + p));
+      }
+      visit(fragment, origin() + k * kPackets * step(), short_extent());
+    }
+  }
+};
+
+/// The threads of a block that takes one row, and how many fragments each can cache.
+struct RowBlock {
+  int threads;
+  int cached;
+
+  int64_t shared_bytes() const { return 2 * kReduceBytes + int64_t{threads} * cached * 64; }
+};
+
+inline constexpr int kMostRowThreads = 512;
+/// A launch bound above the real block size, which holds a thread to 80 registers, or 128 for double.
+template <class C>
+inline constexpr int kRowBound = sizeof(C) == 8 ? kMostRowThreads : kMostRowThreads * 3 / 2;
+
+/// Few threads with many fragments each, so that shared memory and not registers limits the rows under way.
+inline RowBlock plan_row_block(const Context& context, int64_t fragments, bool read_twice) {
+  const int64_t each =
+      ceil_div(fragments, smaller<int64_t>(round_up(ceil_div(fragments, 4), kWarp), kMostRowThreads));
+  const int64_t threads = smaller<int64_t>(round_up(ceil_div(fragments, each), kWarp), kMostRowThreads);
+  const int64_t room = (read_twice ? shared_memory_limit(context) : kSharedBytes) - 2 * kReduceBytes;
+  const int64_t fitting = room / (threads * 64);
+  return {static_cast<int>(threads),
+          static_cast<int>(read_twice || each <= fitting ? smaller(each, fitting) : 0)};
+}
+
+}  // namespace sternway::cuda

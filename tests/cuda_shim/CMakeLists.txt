@@ -1,0 +1,39 @@
+# The common table on the CUDA sources, compiled for the host. It is never installed.
+if(STERNWAY_REQUIRE_ALL_TESTS)
+  find_package(Boost CONFIG REQUIRED COMPONENTS context)
+else()
+  find_package(Boost CONFIG QUIET COMPONENTS context)
+endif()
+if(NOT TARGET Boost::context)
+  message(STATUS "sternway: no Boost.Context, so the CUDA kernels are not tested on the host")
+  return()
+endif()
+
+include(${PROJECT_SOURCE_DIR}/src/cuda/sources.cmake)
+set_source_files_properties(${STERNWAY_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
+get_target_property(core_objects sternway_core STERNWAY_OBJECTS)
+add_executable(sternway_shim_table device.cpp scheduler.cpp ${STERNWAY_CUDA_SOURCES} ${core_objects}
+  ${PROJECT_SOURCE_DIR}/src/builtins.cpp $<TARGET_OBJECTS:sternway_table_cases>)
+target_include_directories(sternway_shim_table PRIVATE include)
+sternway_internal_target(sternway_shim_table)
+target_compile_definitions(sternway_shim_table PRIVATE STERNWAY_WITH_CUDA)
+# A GPU faults on a misaligned access, so the host must too.
+target_compile_options(sternway_shim_table PRIVATE
+  -O1 -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error -Wno-unknown-pragmas)
+target_link_libraries(sternway_shim_table PRIVATE Boost::context Threads::Threads)
+
+foreach(order forward reverse 20260101)
+  add_test(NAME cuda_shim.${order} COMMAND sternway_shim_table --device cuda:0 --size small)
+  set_tests_properties(cuda_shim.${order} PROPERTIES ENVIRONMENT STERNWAY_SHIM_ORDER=${order})
+endforeach()
+
+# These pass only if the table fails once a kernel has lost its barrier.
+function(expect_caught file cases)
+  add_test(NAME cuda_shim.catches_missing_barrier.${file}
+           COMMAND sternway_shim_table --device cuda:0 --size small --filter ${cases})
+  set_tests_properties(cuda_shim.catches_missing_barrier.${file} PROPERTIES
+    ENVIRONMENT STERNWAY_SHIM_DROP_BARRIERS=cuda/${file} PASS_REGULAR_EXPRESSION "passed, [1-9][0-9]* failed")
+endfunction()
+expect_caught(ctc_recursion.cu ctc)
+expect_caught(transpose.cu frame)
+expect_caught(reduce.cuh logsumexp)
