@@ -18,7 +18,7 @@ CMAKE_FLAGS ?=
 BUILD_PACKAGES := g++ cmake ninja-build ccache
 EXAMPLE_PACKAGES := pkg-config libcli11-dev libespeak-ng-dev libfftw3-dev libopenblas-dev libsndfile1-dev \
   libsoxr-dev
-CXX_TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev libboost-context-dev
+CXX_TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev libboost-context-dev qemu-user
 PYTHON_PACKAGES := python3-dev python3-venv
 
 BIN := $(abspath $(VENV))/bin

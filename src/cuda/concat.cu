@@ -3,6 +3,7 @@
 #include "cuda/indexer.cuh"
 #include "cuda/kernels.h"
 #include "cuda/packet.cuh"
+#include "cuda/unaligned.cuh"
 #include "kernels/attributes.h"
 #include "runtime/staging.h"
 
@@ -13,7 +14,7 @@ constexpr int kThreads = 256;
 constexpr int kPerThread = 4;
 constexpr int kMostPieces = 64;
 /// Rows of fewer bytes than this would waste much of each memory transaction on the side of the whole.
-constexpr int64_t kNarrowBytes = 128;
+constexpr int64_t kNarrowBytes = 256;
 constexpr int64_t kTileRowBytes = 1024;
 
 /// Sizes are in bytes here, and in words in the kernels.
@@ -33,8 +34,8 @@ struct WideBatch {
   struct Entry {
     void* data;
     int64_t start, width;
-    /// The aligned packets that a row can touch where it is written.
-    Divisor packets;
+    /// For aligned pieces, `per_row` is the width.
+    RowRuns runs;
     int64_t first_block;
   };
 
@@ -54,34 +55,30 @@ __global__ void __launch_bounds__(kThreads)
   }
   const WideBatch::Entry piece = batch.pieces[found];
   T* __restrict__ const data = static_cast<T*>(piece.data);
-  UnalignedLoad<T> loads[kPerThread];
-  T* targets[kPerThread] = {};
-  int64_t firsts[kPerThread] = {};
+  const int64_t block = block_index() - piece.first_block;
+  if constexpr (sizeof(T) == 16) {
+    T values[kPerThread] = {};
+    T* targets[kPerThread] = {};
 #pragma unroll
-  for (int p = 0; p < kPerThread; ++p) {
-    const int64_t index = ((block_index() - piece.first_block) * kPerThread + p) * kThreads + thread_index();
-    const auto [row, packet] = piece.packets.divide(index);
-    if (row >= batch.rows) break;
+    for (int p = 0; p < kPerThread; ++p) {
+      const int64_t index = (block * kPerThread + p) * kThreads + thread_index();
+      const auto [row, column] = piece.runs.per_row.divide(index);
+      if (row >= batch.rows) break;
+      T* const in_whole = whole + row * batch.pitch + piece.start + column;
+      values[p] = Joining ? data[index] : *in_whole;
+      targets[p] = Joining ? in_whole : data + index;
+    }
+#pragma unroll
+    for (int p = 0; p < kPerThread; ++p) {
+      if (targets[p] != nullptr) *targets[p] = values[p];
+    }
+  } else if (const auto [row, packet] = piece.runs.place_of(block * kThreads + thread_index());
+             row < batch.rows) {
     const int64_t in_piece = row * piece.width;
     const int64_t in_whole = row * batch.pitch + piece.start;
-    if constexpr (sizeof(T) == 16) {
-      targets[p] = Joining ? whole + in_whole + packet : data + index;
-      loads[p].low = Joining ? data[index] : whole[in_whole + packet];
-    } else {
-      targets[p] = Joining ? whole + in_whole : data + in_piece;
-      firsts[p] = packet * kPerPacket<T> - phase_of(targets[p]);
-      loads[p] = Joining ? UnalignedLoad<T>::start(data, in_piece + firsts[p], batch.rows * piece.width)
-                         : UnalignedLoad<T>::start(whole, in_whole + firsts[p], batch.rows * batch.pitch);
-    }
-  }
-#pragma unroll
-  for (int p = 0; p < kPerThread; ++p) {
-    if (targets[p] == nullptr) break;
-    if constexpr (sizeof(T) == 16) {
-      *targets[p] = loads[p].low;
-    } else {
-      store_packet(targets[p], firsts[p], piece.width, loads[p].get());
-    }
+    Joining
+        ? piece.runs.copy(packet, data, in_piece, batch.rows * piece.width, whole + in_whole, piece.width)
+        : piece.runs.copy(packet, whole, in_whole, batch.rows * batch.pitch, data + in_piece, piece.width);
   }
 }
 
@@ -191,10 +188,12 @@ void launch_wide(const Context& context, const Whole& whole, std::span<const Pie
     WideBatch batch{whole.rows, whole.pitch / word, 0, {}};
     int64_t blocks = 0;
     for (const Piece& piece : pieces) {
-      const int64_t packets = packets_touched<T>(piece.width / word, false);
-      batch.pieces[batch.count++] = {piece.data, piece.start / word, piece.width / word, Divisor(packets),
-                                     blocks};
-      blocks += ceil_div(whole.rows * packets, kThreads * kPerThread);
+      const int64_t width = piece.width / word;
+      RowRuns runs(packets_touched<T>(width, false));
+      if (word == 16) runs.per_row = Divisor(width);
+      batch.pieces[batch.count++] = {piece.data, piece.start / word, width, runs, blocks};
+      blocks += word == 16 ? ceil_div(whole.rows * width, kThreads * kPerThread)
+                           : ceil_div(runs.threads(whole.rows), kThreads);
     }
     launch(context, "the wide concat kernel", copy_wide<T, Joining>, {blocks, kThreads}, batch,
            reinterpret_cast<T*>(whole.data));

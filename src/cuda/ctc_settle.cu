@@ -89,7 +89,7 @@ class ExactRoute {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     settle_loss(const __grid_constant__ CtcPlan<Compute<T>> plan, const T* scores) {
   using C = Compute<T>;
   const int64_t index = block_index();

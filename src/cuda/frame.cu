@@ -2,6 +2,7 @@
 #include "cuda/kernels.h"
 #include "cuda/packet.cuh"
 #include "cuda/transpose.h"
+#include "cuda/unaligned.cuh"
 #include "kernels/framing.h"
 #include "runtime/staging.h"
 
@@ -62,29 +63,16 @@ __global__ void __launch_bounds__(kThreads)
     store_packet(frames, first + p * kThreads * kN, plan.count, packets[p]);
 }
 
-/// For long frames that come first. `columns` counts the aligned packets that a frame of `length` can touch.
+/// For long frames that come first.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    copy_frames(const __grid_constant__ Plan plan, int64_t length, const T* __restrict__ signal,
-                T* __restrict__ frames) {
-  UnalignedLoad<T> loads[kPerThread];
-  T* targets[kPerThread] = {};
-  int64_t firsts[kPerThread] = {};
-#pragma unroll
-  for (int p = 0; p < kPerThread; ++p) {
-    const int64_t index = (block_index() * kPerThread + p) * kThreads + thread_index();
-    if (index >= plan.count) break;
-    const auto [line, packet] = plan.columns.divide(index);
-    const auto [outer, row] = plan.rows.divide(line);
-    targets[p] = frames + line * length;
-    firsts[p] = packet * kPerPacket<T> - phase_of(targets[p]);
-    loads[p] = UnalignedLoad<T>::start(signal + outer * plan.samples,
-                                       row * plan.row_step - plan.pad + firsts[p], plan.samples);
-  }
-#pragma unroll
-  for (int p = 0; p < kPerThread; ++p) {
-    if (targets[p] != nullptr) store_packet(targets[p], firsts[p], length, loads[p].get());
-  }
+    copy_frames(const __grid_constant__ Plan plan, RowRuns runs, const T* signal, T* frames) {
+  const auto [line, first_packet] = runs.place_of(block_index() * kThreads + thread_index());
+  const int64_t length = plan.columns.value;
+  if (line * length >= plan.count) return;
+  const auto [outer, row] = plan.rows.divide(line);
+  runs.copy(first_packet, signal + outer * plan.samples, row * plan.row_step - plan.pad, plan.samples,
+            frames + line * length, length);
 }
 
 }  // namespace
@@ -114,12 +102,11 @@ void frame(const KernelCall& call) {
     }
     with_word_type(size, [&]<class T>() {
       constexpr int kN = kPerPacket<T>;
-      if (!shape.frames_last && shape.length >= 4 * kN) {
-        plan.columns =
-            Divisor(packets_touched<T>(shape.length, is_aligned(frames.data()) && shape.length % kN == 0));
-        plan.count = shape.outer * shape.frames * plan.columns.value;
+      if (!shape.frames_last && shape.length >= 16 * kN) {
+        const RowRuns runs(
+            packets_touched<T>(shape.length, is_aligned(frames.data()) && shape.length % kN == 0));
         return launch(call.context, "the frame copying kernel", copy_frames<T>,
-                      {ceil_div(plan.count, kThreads * kPerThread), kThreads}, plan, shape.length,
+                      {ceil_div(runs.threads(shape.outer * shape.frames), kThreads), kThreads}, plan, runs,
                       signal.data<const T>(), frames.data<T>());
       }
       launch(call.context, "the frame kernel", gather_frames<T>,

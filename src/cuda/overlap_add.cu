@@ -2,6 +2,7 @@
 #include "cuda/indexer.cuh"
 #include "cuda/kernels.h"
 #include "cuda/packet.cuh"
+#include "cuda/unaligned.cuh"
 #include "kernels/framing.h"
 #include "runtime/staging.h"
 
@@ -59,26 +60,35 @@ __global__ void __launch_bounds__(kThreads)
   const Cover cover(plan, sample + plan.pad, kN);
 
   Widened<T> sums[kN] = {};
-  int64_t element = sample + plan.pad - cover.first * plan.hop.value;
-  int64_t start = (outer * plan.frames + cover.first) * plan.length;
-  for (int64_t left = cover.last - cover.first; left > 0; left -= kInFlight) {
+  const auto add = [&](const Packet<T>& copy, unsigned inside) {
+#pragma unroll
+    for (int i = 0; i < kN; ++i) {
+      if (Aligned || (inside >> i & 1) != 0) sums[i] = plus(sums[i], widen(copy.at[i]));
+    }
+  };
+  const auto hop = static_cast<int>(plan.hop.value);
+  const auto length = static_cast<int>(plan.length);
+  const int64_t first_frame = outer * plan.frames + cover.first;
+  auto left = static_cast<int>(larger<int64_t>(cover.last - cover.first, 0));
+  auto element = static_cast<int>(sample + plan.pad - cover.first * hop);
+  const T* frame = frames + first_frame * length;
+  // The very first and last frames have no neighbours for an unaligned load to reach into.
+  const bool at_ends = !Aligned && (first_frame == 0 || (first_frame + left) * length >= plan.frame_elements);
+#pragma unroll 1
+  for (; at_ends && left > 0; --left, element -= hop, frame += length)
+    add(load_packet<kN>(frame, element, length, T{}), ~0U);
+  for (; left > 0; left -= kInFlight) {
     UnalignedLoad<T> loads[kInFlight];
-    unsigned inside[kInFlight] = {};
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k, element -= plan.hop.value, start += plan.length) {
-      if (k >= left) continue;
-      loads[k] = Aligned ? UnalignedLoad<T>{*reinterpret_cast<const uint4*>(frames + start + element)}
-                         : UnalignedLoad<T>::start(frames, start + element, plan.frame_elements);
-      inside[k] = elements_inside<kN>(element, plan.length);
+    for (int k = 0; k < kInFlight; ++k, frame += length) {
+      const T* const from = frame + (element - k * hop);
+      if (k < left)
+        loads[k] =
+            Aligned ? UnalignedLoad<T>{*reinterpret_cast<const uint4*>(from)} : UnalignedLoad<T>::start(from);
     }
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
-      const Packet<T> copy = loads[k].get();
-#pragma unroll
-      for (int i = 0; i < kN; ++i) {
-        if (Aligned || (inside[k] >> i & 1) != 0) sums[i] = plus(sums[i], widen(copy.at[i]));
-      }
-    }
+    for (int k = 0; k < kInFlight; ++k, element -= hop)
+      add(loads[k].get(), elements_inside<kN>(element, length));
   }
   store_packet(signal, sample, plan.samples, narrow_all<T>(sums));
 }
@@ -173,7 +183,8 @@ void sum_frames(const Context& context, const Framing& shape, const T* frames, T
                   plan, frames, signal);
   }
   constexpr int kN = kPerPacket<T>;
-  const bool packets = !shape.frames_last && shape.length >= kN;
+  const bool packets =
+      !shape.frames_last && shape.length >= 2 * kN && larger(shape.length, shape.hop) < 1 << 28;
   const bool signals_aligned = is_aligned(signal) && shape.samples % kN == 0;
   const bool aligned =
       signals_aligned && is_aligned(frames) && (shape.length | shape.hop | shape.pad) % kN == 0;

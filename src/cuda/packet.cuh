@@ -178,37 +178,4 @@ int64_t packets_touched(int64_t extent, bool starts_aligned) {
   return ceil_div(extent + (starts_aligned ? 0 : kPerPacket<T> - 1), kPerPacket<T>);
 }
 
-/// The 16 bytes from byte `offset` of `low` and then `high`; 0 <= offset < 16.
-__device__ inline uint4 bytes_from(uint4 low, uint4 high, int offset) {
-  unsigned words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = (offset & 8) != 0 ? words[i + 2] : words[i];
-#pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = (offset & 4) != 0 ? words[i + 1] : words[i];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], (offset & 3) * 8);
-  return {words[0], words[1], words[2], words[3]};
-}
-
-/// `load_packet` with zeros for a start that is often misaligned: it loads the two aligned packets around it.
-/// Nothing waits for them until `get`, so a thread can have several under way.
-template <class T>
-struct UnalignedLoad {
-  static constexpr int kN = kPerPacket<T>;
-
-  uint4 low{};
-  uint4 high{};
-  int offset = 0;
-
-  __device__ static UnalignedLoad start(const T* array, int64_t first, int64_t count) {
-    const int phase = phase_of(array + first);
-    if (first - phase < 0 || first - phase + 2 * kN > count)
-      return {bit_cast<uint4>(load_packet<kN>(array, first, count, T{}))};
-    const auto* const aligned = reinterpret_cast<const uint4*>(array + first - phase);
-    return {aligned[0], phase != 0 ? aligned[1] : uint4{}, phase * static_cast<int>(sizeof(T))};
-  }
-
-  __device__ Packet<T> get() const { return bit_cast<Packet<T>>(bytes_from(low, high, offset)); }
-};
-
 }  // namespace sternway::cuda

@@ -99,7 +99,7 @@ __device__ void move_tile(const SliceTiles& tiles, std::remove_const_t<T>* tile,
 }
 
 template <class Rule>
-__global__ void __launch_bounds__(kTileThreads)
+__global__ void __launch_bounds__(kTileThreads, sizeof(typename Rule::C) == 8 ? 4 : 6)
     in_shared_memory(const __grid_constant__ Slices<Rule> slices, const __grid_constant__ SliceTiles tiles) {
   using T = typename Rule::Element;
   using C = Compute<T>;

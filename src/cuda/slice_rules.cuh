@@ -52,7 +52,10 @@ struct Exponential {
 
   /// The `a` that adds nothing to a slice.
   __device__ static T neutral() { return narrow<T>(-INFINITY); }
-  __device__ static C term(C a, C /*b*/, C shift) { return exp_for<T>(a - shift); }
+  /// The fast exp's error grows with the distance from the maximum, where terms no longer count.
+  __device__ static C term(C a, C /*b*/, C shift) {
+    return exp_for<std::conditional_t<sizeof(C) == 4, Float16, T>>(a - shift);
+  }
 };
 
 /// softmax times the slice's `b`, which is also the gradient of logsumexp.
@@ -140,9 +143,22 @@ struct Fragment {
   Packet<T, N> a[P];
   Packet<T, N> b[Rule::kTwoInputs ? P : 1];
 
+  template <class Index>
+  __device__ static bool is_whole(const T* row, Index first, Index step, Index extent) {
+    return first >= 0 && first + (P - 1) * step + N <= extent && is_aligned(row + first);
+  }
+
   /// Packet p starts at element first + p * step of rows of `extent`.
   template <class Index>
   __device__ void load(const T* row_a, const T* row_b, Index first, Index step, Index extent) {
+    if (is_whole(row_a, first, step, extent) && (!Rule::kTwoInputs || is_aligned(row_b + first))) {
+#pragma unroll
+      for (int p = 0; p < P; ++p) {
+        a[p] = load_aligned<N>(row_a + first + p * step);
+        if constexpr (Rule::kTwoInputs) b[p] = load_aligned<N>(row_b + first + p * step);
+      }
+      return;
+    }
 #pragma unroll
     for (int p = 0; p < P; ++p) {
       a[p] = load_packet<N>(row_a, first + p * step, extent, Rule::neutral());
@@ -201,7 +217,6 @@ struct RowStream {
   using C = Compute<T>;
   static constexpr int kN = kPerPacket<T>;
   static constexpr int kPackets = Rule::kTwoInputs ? 2 : 4;
-  using Part = Fragment<Rule, kPackets, kN>;
 
   const T* a;
   const T* b;
@@ -209,23 +224,20 @@ struct RowStream {
   int part, parts, cached;
 
   __device__ Totals<C> totals() const {
-// Only the packets at the ends of a row make this wait, and they come last.
-#pragma unroll 1
-    for (int k = cached - 1; k >= 0; --k) {
-#pragma unroll
-      for (int p = kPackets - 1; p >= 0; --p) {
-        const int first = origin() + (k * kPackets + p) * step();
-        fetch(cell(k, p), a, first, Rule::neutral());
-        if constexpr (Rule::kTwoInputs) fetch(cell(k, kPackets + p), b, first, T{});
-      }
+    // Only the packets at the ends of a row make this wait, and the first one comes last.
+#pragma unroll 2
+    for (int packet = cached * kPackets - 1; packet >= 0; --packet) {
+      fetch(cell(packet, 0), a, origin() + packet * step(), Rule::neutral());
+      if constexpr (Rule::kTwoInputs) fetch(cell(packet, 1), b, origin() + packet * step(), T{});
     }
     Totals<C> result;
-    each_fragment([&](const Part& fragment, auto /*first*/, auto /*count*/) { fragment.add_to(result); });
+    each_fragment<kPackets>(
+        [&](const auto& fragment, auto /*first*/, auto /*count*/) { fragment.add_to(result); });
     return result;
   }
 
   __device__ void map(T* out, Mapping<C> mapping) const {
-    each_fragment([&]<class Index>(const Part& fragment, Index first, Index count) {
+    each_fragment<2>([&]<class Index>(const auto& fragment, Index first, Index count) {
       fragment.store(out, first, static_cast<Index>(step()), count, mapping);
     });
   }
@@ -235,9 +247,10 @@ struct RowStream {
   __device__ int step() const { return parts * kN; }
   __device__ int short_extent() const { return static_cast<int>(smaller<int64_t>(extent, INT32_MAX)); }
 
-  __device__ T* cell(int fragment, int packet) const {
-    return reinterpret_cast<T*>(block_memory<uint4>() + 2 * kReduceBytes / 16 +
-                                (fragment * 4 + packet) * block_threads() + thread_index());
+  __device__ T* cell(int packet, int input) const {
+    const int line = Rule::kTwoInputs ? 2 * packet + input : packet;
+    return reinterpret_cast<T*>(block_memory<uint4>() +
+                                (2 * kReduceBytes / 16 + line * block_threads() + thread_index()));
   }
 
   __device__ void fetch(T* place, const T* row, int first, T fill) const {
@@ -246,24 +259,24 @@ struct RowStream {
     store_aligned(place, load_packet<kN>(row, first, short_extent(), fill));
   }
 
-  template <class Visit>
+  template <int P, class Visit>
   __device__ void each_fragment(const Visit& visit) const {
-    Part fragment;
+    Fragment<Rule, P, kN> fragment;
 #pragma unroll 1
     for (int64_t first = origin() + int64_t{cached} * kPackets * step(); first < extent;
-         first += kPackets * step()) {
+         first += P * step()) {
       fragment.load(a, b, first, int64_t{step()}, extent);
       visit(fragment, first, extent);
     }
     finish_copies();
 #pragma unroll 1
-    for (int k = 0; k < cached; ++k) {
+    for (int packet = 0; packet < cached * kPackets; packet += P) {
 #pragma unroll
-      for (int p = 0; p < kPackets; ++p) {
-        fragment.a[p] = load_aligned<kN>(cell(k, p));
-        if constexpr (Rule::kTwoInputs) fragment.b[p] = load_aligned<kN>(cell(k, kPackets + p));
+      for (int p = 0; p < P; ++p) {
+        fragment.a[p] = load_aligned<kN>(cell(packet + p, 0));
+        if constexpr (Rule::kTwoInputs) fragment.b[p] = load_aligned<kN>(cell(packet + p, 1));
       }
-      visit(fragment, origin() + k * kPackets * step(), short_extent());
+      visit(fragment, origin() + packet * step(), short_extent());
     }
   }
 };
@@ -283,13 +296,11 @@ inline constexpr int kRowBound = sizeof(C) == 8 ? kMostRowThreads : kMostRowThre
 
 /// Few threads with many fragments each, so that shared memory and not registers limits the rows under way.
 inline RowBlock plan_row_block(const Context& context, int64_t fragments, bool read_twice) {
-  const int64_t each =
-      ceil_div(fragments, smaller<int64_t>(round_up(ceil_div(fragments, 4), kWarp), kMostRowThreads));
-  const int64_t threads = smaller<int64_t>(round_up(ceil_div(fragments, each), kWarp), kMostRowThreads);
-  const int64_t room = (read_twice ? shared_memory_limit(context) : kSharedBytes) - 2 * kReduceBytes;
-  const int64_t fitting = room / (threads * 64);
-  return {static_cast<int>(threads),
-          static_cast<int>(read_twice || each <= fitting ? smaller(each, fitting) : 0)};
+  const int64_t most = read_twice ? kMostRowThreads : 128;
+  const int64_t each = ceil_div(fragments, smaller(round_up(ceil_div(fragments, 4), kWarp), most));
+  const int64_t threads = round_up(ceil_div(fragments, each), kWarp);
+  const int64_t fitting = read_twice ? (shared_memory_limit(context) - 2 * kReduceBytes) / (threads * 64) : 0;
+  return {static_cast<int>(threads), static_cast<int>(smaller(each, fitting))};
 }
 
 }  // namespace sternway::cuda

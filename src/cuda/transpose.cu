@@ -2,6 +2,7 @@
 
 #include "cuda/indexer.cuh"
 #include "cuda/packet.cuh"
+#include "cuda/unaligned.cuh"
 
 namespace sternway::cuda {
 namespace {

@@ -20,3 +20,9 @@ foreach(isa baseline avx2 avx2x2 avx512 neon)
 endforeach()
 add_test(NAME table.large COMMAND sternway_table --size large)
 set_tests_properties(table.large PROPERTIES COST 100)
+
+# An old processor traps on any instruction that has leaked out of the AVX2 or AVX-512 loops.
+find_program(STERNWAY_QEMU qemu-x86_64)
+if(STERNWAY_X86_64 AND (STERNWAY_QEMU OR STERNWAY_REQUIRE_ALL_TESTS))
+  add_test(NAME table.nehalem COMMAND qemu-x86_64 -cpu Nehalem $<TARGET_FILE:sternway_table> --size small)
+endif()

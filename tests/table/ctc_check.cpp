@@ -198,8 +198,6 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
 
   const std::vector<double> gaps = lattice.log_weights;
   if (paths.log_total < kLowestMask) {
-    // Such a loss only counts the crossings of the mask, so float32's digits are enough in any dtype.
-    truth.loss.tolerance = 4 * epsilon_of(DType::float32) * truth.loss.value;
     for (int64_t i = 0; i < std::ssize(gaps); ++i) {
       if (gaps[i] > -kInf && gaps[i] < kLowestMask)
         lattice.log_weights[i] = kStandInMask - peaks[i / classes];
