@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import importlib.util
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -176,17 +177,38 @@ def race(case: Case, options: harness.Options) -> tuple[Row, Row]:
 
 
 def thread_row(case: Case, options: harness.Options) -> Row:
-    threads = {"one thread": 1, "two threads": 2}
+    """`ceiling` is what this machine's second core adds to two calls that share nothing."""
+    threads = {"one thread": 1, "two threads": 2, "two callers": 1}
+    call, other = with_sternway(Batch(case)), with_sternway(Batch(case))
+    repeats = max(1, 2_000_000 // (case.frames * case.batch * case.labels))  # outlasts a thread's start
+
+    def repeat(work: harness.Call) -> None:
+        for _ in range(repeats):
+            work()
+
+    def two_callers() -> None:
+        helper = threading.Thread(target=repeat, args=(other,))
+        helper.start()
+        repeat(call)
+        helper.join()
 
     def check(results: dict[str, Any]) -> None:
-        for one, two in zip(*results.values(), strict=True):
+        for one, two in zip(results["one thread"], results["two threads"], strict=True):
             harness.require_close(f"{case}: the result on two threads", two, one, 0)
 
-    calls = dict.fromkeys(threads, with_sternway(Batch(case)))
+    calls = {"one thread": call, "two threads": call, "two callers": two_callers}
     times = harness.measure(calls, options, check, before_turn=lambda name: sw.set_num_threads(threads[name]))
-    gain = times["one thread"].median / times["two threads"].median
+    one = times["one thread"].median
+    ceiling = 2 * repeats * one / times.pop("two callers").median
+    gain = one / times["two threads"].median
     met = harness.verdict(gain >= TWO_THREAD_GOAL)
-    return {"T, B, V, L": str(case), **times, "speed-up": gain, f"goal {TWO_THREAD_GOAL}": met}
+    return {
+        "T, B, V, L": str(case),
+        **times,
+        "speed-up": gain,
+        f"goal {TWO_THREAD_GOAL}": met,
+        "ceiling": ceiling,
+    }
 
 
 def accuracy_row(case: Case) -> Row:

@@ -33,8 +33,8 @@ Tensor log_softmax_grad(const Tensor& y, const Tensor& y_grad, int axis = -1, co
 /// axis 0 can be reduced only along with all the others, which gives a dense result. int32 and int64 give
 /// float32.
 Tensor logsumexp(const Tensor& x, const LogsumexpOptions& options = {}, const Tensor& out = {});
-/// y_grad * softmax(x) over the reduced axes: 0 for a slice of -inf, NaN for one with +inf. Only the shape of
-/// `y` is used, since exp(x - y) would magnify its rounding.
+/// y_grad * exp(x - y), where y is the result of `logsumexp`: 0 for a slice of -inf, NaN for one with +inf.
+/// Where that would magnify the rounding of y, the slice is normalised afresh.
 Tensor logsumexp_grad(const Tensor& x, const Tensor& y, const Tensor& y_grad,
                       const LogsumexpOptions& options = {}, const Tensor& out = {});
 

@@ -199,11 +199,17 @@ def logsumexp(
 ) -> Tensor:
     """`paddle.logsumexp`. Integers give float32."""
     _check_input("logsumexp", "x", x)
+    kept: list[sw.Tensor] = []
+
+    def forward(x: Tensor) -> sw.Tensor:
+        y = sw.logsumexp(x, axis, keepdim)
+        kept.append(sw.assign(y))  # a copy, since the caller may change the result in place
+        return y
+
     return _apply(
         x if x.dtype in _FLOATING or x.is_complex() else x.astype("float32"),
-        lambda x: sw.logsumexp(x, axis, keepdim),
-        # Only the shape of the forward result is used, so its gradient stands in for it.
-        lambda x, y_grad: sw.logsumexp_grad(x, y_grad, y_grad, axis, keepdim),
+        forward,
+        lambda x, y_grad: sw.logsumexp_grad(x, kept[0], y_grad, axis, keepdim),
     )
 
 

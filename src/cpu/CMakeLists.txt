@@ -1,13 +1,13 @@
 add_library(sternway_cpu OBJECT
   backend.cpp instruction_set.cpp parallel.cpp
   ctc_exact.cpp ctc_loss.cpp ctc_sequence.cpp
-  cast.cpp concat.cpp copy.cpp frame.cpp overlap_add.cpp slice_tiling.cpp softmax.cpp sums.cpp)
+  cast.cpp concat.cpp copy.cpp frame.cpp logsumexp_grad.cpp overlap_add.cpp slice_tiling.cpp softmax.cpp sums.cpp)
 sternway_internal_target(sternway_cpu)
 set_property(TARGET sternway_core APPEND PROPERTY STERNWAY_OBJECTS $<TARGET_OBJECTS:sternway_cpu>)
 
 # Each of these is compiled once per instruction set; instruction_set.h says how a kernel finds its copy.
 set(loop_sources
-  loops/ctc.cpp
+  loops/ctc.cpp loops/logsumexp_grad.cpp
   loops/cast.cpp loops/copy.cpp loops/slice_columns.cpp loops/slice_rows.cpp loops/sums.cpp)
 
 function(sternway_instruction_set name vector_bytes)

@@ -6,8 +6,9 @@
 
 namespace sternway::cpu {
 
-/// A result of this size would leave nothing useful in the cache, so its long runs are written past it.
-inline constexpr int64_t kStreamingBytes = int64_t{32} << 20;
+/// A result of this size and its input outgrow a core's share of the cache, so its long runs are written past
+/// it.
+inline constexpr int64_t kStreamingBytes = int64_t{12} << 20;
 
 /// Elements on a grid whose shape is given separately. Strides are in elements.
 struct Strided {

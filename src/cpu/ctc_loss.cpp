@@ -1,5 +1,7 @@
 // The CTC kernels: a task for each sequence.
 #include <cstring>
+#include <numeric>
+#include <tuple>
 
 #include "cpu/backend.h"
 #include "cpu/ctc_sequence.h"
@@ -27,10 +29,31 @@ void zero_frames(T* first, int64_t stride, int64_t begin, int64_t end, int64_t c
 }
 
 template <class T>
+int64_t nanoseconds_for(const CtcSequence<T>& sequence) {
+  return sequence.frames * (40 + 2 * std::min(sequence.label_count, sequence.frames) + sequence.classes);
+}
+
+template <class T>
 struct Task {
   CtcSequence<T> sequence;
   double loss;
 };
+
+/// The longest first, so that threads finish together. Among equals they take turns at separate ranges of the
+/// batch, since neighbouring sequences share cache lines of a time-major gradient.
+template <class T>
+const int64_t* working_order(std::span<const Task<T>> tasks, const Context& context, Scratch& scratch) {
+  auto* const order = scratch.take<int64_t>(std::ssize(tasks));
+  std::iota(order, order + tasks.size(), 0);
+  const int threads = context.executor->concurrency();
+  if (threads <= 1) return order;
+  const auto key = [&, range = ceil_div(std::ssize(tasks), threads)](int64_t index) {
+    const CtcSequence<T>& sequence = tasks[static_cast<std::size_t>(index)].sequence;
+    return std::tuple(-nanoseconds_for(sequence), index % range, index);
+  };
+  std::sort(order, order + tasks.size(), [&](int64_t a, int64_t b) { return key(a) < key(b); });
+  return order;
+}
 
 template <class T>
 void write_losses(const View& loss, const CtcOptions& options, std::span<const Task<T>> tasks) {
@@ -72,17 +95,13 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
                              labels,
                              upstream * gradient_weight(options, frames.batch, length, labels)};
     work.scratch_bytes = std::max(work.scratch_bytes, ctc_scratch_bytes(tasks[index].sequence));
-    work.nanoseconds_each += length * (20 + labels + frames.classes / 2) / frames.batch;
+    work.nanoseconds_each += nanoseconds_for(tasks[index].sequence) / frames.batch;
   }
 
-  // Neighbouring sequences share cache lines of a time-major gradient, so threads take them from separate
-  // ranges.
-  const int64_t ranges =
-      std::clamp<int64_t>(call.context.executor->concurrency(), 1, std::max<int64_t>(frames.batch, 1));
+  const int64_t* const order =
+      working_order<T>({tasks, static_cast<std::size_t>(frames.batch)}, call.context, scratch);
   parallel_for(call.context, work, [&](int64_t item, std::byte* memory) {
-    const int64_t range = item % ranges;
-    const int64_t index =
-        range * (frames.batch / ranges) + std::min(range, frames.batch % ranges) + item / ranges;
+    const int64_t index = order[item];
     const CtcSequence<T>& sequence = tasks[index].sequence;
     tasks[index].loss = solve_ctc(sequence, options, memory);
     if (grad != nullptr)

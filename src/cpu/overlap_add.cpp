@@ -114,7 +114,7 @@ class PhaseAdder {
 
  private:
   static constexpr int64_t kTileSteps = 1024;
-  static constexpr int64_t kTileBytes = 64 << 10;
+  static constexpr int64_t kTileBytes = 128 << 10;
   static constexpr int64_t kLeastPhases = 16;
 
   /// Finished samples as [phases, signals, steps].
@@ -163,7 +163,7 @@ class PhaseAdder {
       const int64_t to = std::min(tile.steps, frames - frame);
       const int64_t first = (place + back * hop) * source.frames + frame + from - source.first_frame;
       summation_.accumulate({source.data + first * summation_.size, sums + from * summation_.sum_size,
-                             tile.signals, to - from, length * source.frames, tile.steps});
+                             tile.signals, to - from, length * source.frames, tile.steps, source.frames});
     }
     summation_.finish(sums, target, tile.signals * tile.steps);
   }

@@ -21,6 +21,9 @@ constexpr int64_t kManySlices = 8;
 constexpr int64_t kLongestColumn = 4096;
 /// Narrower panels waste most of each burst from memory.
 constexpr int64_t kLeastColumns = 64;
+/// Panels this wide often take whole lines, which makes a tile one run of memory. That is worth leaving L2
+/// for.
+constexpr int64_t kPreferredColumns = 256;
 /// Windows are cut at multiples of the widest vector.
 constexpr int64_t kAlignment = 16;
 
@@ -87,6 +90,8 @@ SliceTiling::SliceTiling(const Dims& shape, const std::array<const Dims*, kOpera
   along.cut(length);
   const bool in_place = (columns ? fill_lanes : !side_by_side) && neighbours * length >= kLeastTileElements;
   int64_t slices = std::max((in_place ? kTileElements : kGatheredTileElements) / length, least_slices);
+  if (in_place && side_by_side)
+    slices = std::max(slices, std::min(kPreferredColumns, kWholeElements / length));
   if (in_place) slices = std::min(slices, neighbours);
   // Gathered lines of a power of two would all fall into the same sets of the cache.
   if (columns) slices = std::min(slices, in_place ? kMostColumns : kMostColumns - kAlignment);

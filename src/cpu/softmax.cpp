@@ -2,12 +2,15 @@
 // where it lies; any other is gathered into scratch and scattered back.
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "base/dispatch.h"
 #include "cpu/backend.h"
 #include "cpu/copy.h"
 #include "cpu/instruction_set.h"
+#include "cpu/logsumexp_grad.h"
 #include "cpu/loops/cast.h"
+#include "cpu/loops/copy.h"
 #include "cpu/loops/slices.h"
 #include "cpu/parallel.h"
 #include "cpu/slice_tiling.h"
@@ -75,7 +78,9 @@ class SliceRunner {
         real_size_(size_of(compute_dtype(problem.dtype))),
         lanes_(loops<SliceLoops<SliceForm::rows>>().vector_bytes / (real_size_ == 4 ? 4 : 8)),
         tiling_(problem.shape, problem.strides, problem.axes, lanes_),
-        tile_bytes_(round_up(tiling_.across.count * tiling_.along.count * size_, 64)) {}
+        tile_bytes_(round_up(tiling_.across.count * tiling_.along.count * size_, 64)),
+        streams_(problem.op >= SliceOp::softmax_grad && problem.shape.product() * size_ >= kStreamingBytes &&
+                 problem.data[kY] != problem.data[kX] && problem.data[kY] != problem.data[kG]) {}
 
   void run(const Context& context) const {
     const int64_t width = tiling_.across.count;
@@ -180,7 +185,9 @@ class SliceRunner {
     std::byte* const second = scratch + tile_bytes_;
     const Place x = place(tile, kX, scratch);
     const Place g = problem_.reads_g() ? place(tile, kG, second) : Place{};
-    const Place y = place(tile, kY, problem_.per_slice(kY) ? second : scratch);
+    Place y = place(tile, kY, problem_.per_slice(kY) ? second : scratch);
+    const bool one_run = !y.gathered && y.stride == tile.line() && phase == Phase::whole;
+    std::byte* const streamed_to = streams_ && one_run ? std::exchange(y.data, scratch) : nullptr;
     if (x.gathered) transfer(tile, kX, x.data);
     if (g.gathered) transfer(tile, kG, g.data);
 
@@ -192,7 +199,6 @@ class SliceRunner {
                      y.stride,
                      tile.across.count,
                      tile.along.count,
-                     0,
                      0,
                      second + tile_bytes_,
                      nullptr,
@@ -209,6 +215,11 @@ class SliceRunner {
     } else {
       loops<SliceLoops<SliceForm::rows>>().of(problem_.op, problem_.dtype)(block);
     }
+    if (streamed_to != nullptr) {
+      loops<CopyLoops>().copy_runs(
+          {scratch, streamed_to, 1, tile.across.count * tile.along.count * size_, 0, 0, true});
+      loops<CopyLoops>().finish_streaming();
+    }
     if (y.gathered && phase != Phase::measure) transfer(tile, kY, y.data);
   }
 
@@ -217,7 +228,6 @@ class SliceRunner {
     const Window& own = chunked ? tile.along : tile.across;
     const Window next = chunked ? tiling_.along.window(chunk + 1) : tiling_.across.window(group + 1);
     block.x_ahead = next.offset[kX] - own.offset[kX];
-    block.g_ahead = next.offset[kG] - own.offset[kG];
   }
 
   const SliceProblem& problem_;
@@ -226,6 +236,8 @@ class SliceRunner {
   int lanes_;
   SliceTiling tiling_;
   int64_t tile_bytes_;
+  /// The gradients wait only for memory, so it pays to write a large result past the cache.
+  bool streams_;
 };
 
 /// Runs a few short contiguous rows as one block, since tiling them would take longer than their arithmetic.
@@ -250,7 +262,7 @@ bool try_small_rows(const Context& context, const SliceProblem& problem) {
   const SliceLoop loop = loops<SliceLoops<SliceForm::rows>>().of(problem.op, problem.dtype);
   const Work work{.scratch_bytes = rows * round_up(length, 16) * size_of(DType::float64)};
   parallel_for(context, work, [&](int64_t /*item*/, std::byte* cache) {
-    loop({problem.data[kX], problem.data[kG], problem.data[kY], length, length, length, rows, length, 0, 0,
+    loop({problem.data[kX], problem.data[kG], problem.data[kY], length, length, length, rows, length, 0,
           cache, nullptr, nullptr, Phase::whole, problem.safe});
   });
   return true;
@@ -302,6 +314,7 @@ void logsumexp_grad(const KernelCall& call) {
   const View& g = call.inputs[2];
   const View& y = call.outputs[0];
   const AxisMask axes = reduced_axes(call.attributes.as<LogsumexpOptions>(), x.rank());
+  if (try_logsumexp_grad_from_result(call, axes)) return;
   const Dims spread = broadcast_strides(g, axes, x.rank());
   const SliceProblem problem{
       SliceOp::logsumexp_grad,          x.dtype, x.shape, axes, {x.data(), g.data(), y.data()},

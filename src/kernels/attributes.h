@@ -6,7 +6,7 @@
 //   softmax, log_softmax       x                                           y           SoftmaxOptions
 //   softmax_grad, log_..._grad y, y_grad                                   x_grad      SoftmaxOptions
 //   logsumexp                  x                                           y           LogsumexpOptions
-//   logsumexp_grad             x, y (shape only), y_grad                   x_grad      LogsumexpOptions
+//   logsumexp_grad             x, y, y_grad                                x_grad      LogsumexpOptions
 //   frame                      signal                                      frames      FrameAttributes
 //   frame_grad                 frames, signal (shape only)                 signal      FrameAttributes
 //   overlap_add                frames                                      signal      FrameAttributes

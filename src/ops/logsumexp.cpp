@@ -53,13 +53,13 @@ void define_logsumexp(Registry& registry) {
   define(registry, {.name = "logsumexp",
                     .summary = "The logarithm of the sum of exp(x) over a set of axes.",
                     .inputs = {{.name = "x", .saved = true}},
-                    .outputs = {{.name = "out"}},
+                    .outputs = {{.name = "out", .saved = true}},
                     .attributes = {"axis", "keepdim"},
                     .infer = infer_logsumexp,
                     .gradient = gradient});
   define(registry, {.name = "logsumexp_grad",
                     .summary = "The gradient of logsumexp.",
-                    .inputs = {{.name = "x"}, {.name = "out", .shape_only = true}, {.name = "out_grad"}},
+                    .inputs = {{.name = "x"}, {.name = "out"}, {.name = "out_grad"}},
                     .outputs = {{.name = "x_grad"}},
                     .attributes = {"axis", "keepdim"},
                     .infer = infer_logsumexp_grad});

@@ -56,9 +56,8 @@ def _run_logsumexp(x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
     return run(sw.logsumexp, (x,), _reduced_shape(x, dims, keepdim), dims, keepdim)
 
 
-def _run_logsumexp_grad(y_grad: Tensor, x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
-    # Only the shape of the forward result is used, so its gradient stands in for it.
-    return run(sw.logsumexp_grad, (x, y_grad, y_grad), x.shape, dims, keepdim)
+def _run_logsumexp_grad(y_grad: Tensor, x: Tensor, y: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
+    return run(sw.logsumexp_grad, (x, y, y_grad), x.shape, dims, keepdim)
 
 
 _logsumexp_grad = gradient_operator(
@@ -66,8 +65,8 @@ _logsumexp_grad = gradient_operator(
 )
 
 
-def _save_input(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[0])
+def _save_both(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(inputs[0], output)
     ctx.options = inputs[1:]
 
 
@@ -75,7 +74,7 @@ _logsumexp = operator(
     "logsumexp",
     _run_logsumexp,
     lambda x, dims, keepdim: x.new_empty(_reduced_shape(x, dims, keepdim)),
-    _save_input,
+    _save_both,
     lambda ctx, y_grad: (_logsumexp_grad(y_grad, *ctx.saved_tensors, *ctx.options), None, None),
 )
 

@@ -12,6 +12,7 @@ class Columns {
   using Real = typename Rule::Real;
   using V = typename Rule::V;
   static constexpr int kStep = kLanesFor<T>;
+  static constexpr int kLinesAhead = 4;
   static constexpr int kMostVectors = kMostColumns / kStep;
 
  public:
@@ -24,8 +25,7 @@ class Columns {
         lines_(block.length),
         width_(block.slices),
         vectors_((width_ + kStep - 1) / kStep),
-        x_ahead_(block.x_ahead),
-        g_ahead_(block.g_ahead) {}
+        x_ahead_(block.x_ahead) {}
 
   /// The last vector of a line overlaps the one before.
   STERNWAY_INLINE int64_t start_of(int64_t vector) const { return min(vector * kStep, width_ - kStep); }
@@ -51,15 +51,18 @@ class Columns {
     const int64_t vectors = vectors_;
     const int64_t last = width_ - kStep;
     const int64_t ahead = x_ahead_;
+    const bool adjoin = rule.lines_adjoin(width_);
     V* const cache = cache_ + line * vectors;
     for (int64_t vector = 0; vector < vectors; ++vector) {
       const int64_t at = min(vector * kStep, last);
-      if (vector * kStep % Rule::kLineElements == 0) {
-        STERNWAY_UNROLL
-        for (int i = 0; i < N; ++i) {
-          if constexpr (Rule::kShifts) rule.prefetch_inputs(i, at + ahead, 0);
-          rule.prefetch_result(i, at);
-        }
+      if constexpr (Rule::kShifts) {
+        Rule::template for_part<N>(adjoin, vector, [&](int64_t own, int64_t place) {
+          rule.prefetch_inputs(own, place + ahead, 0);
+          rule.prefetch_result(own, place);
+        });
+      } else if (!adjoin && vector * kStep % Rule::kLineElements == 0) {
+        rule.prefetch_inputs(kLinesAhead, at, at);
+        rule.prefetch_result(0, at);
       }
       V terms[N];
       STERNWAY_UNROLL
@@ -76,17 +79,13 @@ class Columns {
   template <int N>
   [[gnu::noinline]] void write_lines(int64_t line, const typename Rule::Factors* factors) const {
     const Rule rule = rule_.from_line(line);
-    const int64_t x_ahead = x_ahead_;
-    const int64_t g_ahead = g_ahead_;
     rule.template write_lines<N>(
         0, width_, cache_ + line * vectors_, [&](int, int64_t vector) { return factors[vector]; },
-        [&](int64_t at) {
-          if (Rule::kShifts || at % Rule::kLineElements != 0) return;
-          for (int i = 0; i < N; ++i) rule.prefetch_inputs(i, at + x_ahead, at + g_ahead);
-        });
+        [](int64_t) {});
   }
 
-  /// In two levels, so that the error grows slowly with the number of lines.
+  /// In two levels, so that the error grows slowly with the number of lines. Four lines at once hide the
+  /// latency of exp; a gradient waits only for memory, which is fastest line by line.
   STERNWAY_INLINE void sum_terms(const V* maxima, V* sums) const {
     constexpr int64_t kBlock = 128;
     V shifts[kMostVectors];
@@ -97,7 +96,7 @@ class Columns {
     }
     for (int64_t line = 0; line < lines_;) {
       const int64_t end = min(line + kBlock, lines_);
-      for (; line + 4 <= end; line += 4) add_lines<4>(line, shifts, block_sums);
+      for (; Rule::kShifts && line + 4 <= end; line += 4) add_lines<4>(line, shifts, block_sums);
       for (; line < end; ++line) add_lines<1>(line, shifts, block_sums);
       for (int64_t vector = 0; vector < vectors_; ++vector) {
         sums[vector] += block_sums[vector];
@@ -133,7 +132,7 @@ class Columns {
     }
     if constexpr (Rule::kWrites) {
       int64_t line = 0;
-      for (; line + 4 <= lines_; line += 4) write_lines<4>(line, factors);
+      for (; Rule::kShifts && line + 4 <= lines_; line += 4) write_lines<4>(line, factors);
       for (; line < lines_; ++line) write_lines<1>(line, factors);
     }
   }
@@ -145,7 +144,6 @@ class Columns {
   int64_t width_;
   int64_t vectors_;
   int64_t x_ahead_;
-  int64_t g_ahead_;
 };
 
 constexpr auto kLoops = slice_table<SliceForm::columns, Columns>();

@@ -183,11 +183,16 @@ class RowBundles {
     const int64_t vectors = vectors_;
     const int64_t last = length_ - kStep;
     const IntsOf<V> new_lanes = ~first_lanes<V>(vectors * kStep - last);
+    const bool adjoin = rule_.lines_adjoin(length_);
     for (int64_t row = 0; row < rows; row += kBatch) {
       const Rule rule = rule_.from_line(first + row);
       V* const cache = cache_ + row * (vectors + 1);
       V terms[kBatch];
       const auto make_terms = [&](int64_t vector, int64_t at) __attribute__((always_inline)) {
+        Rule::template for_part<kBatch>(adjoin, vector, [&](int64_t line, int64_t place) {
+          if constexpr (Rule::kShifts) rule.prefetch_inputs(line + rows, place, 0);
+          rule.prefetch_result(line, place);
+        });
         STERNWAY_UNROLL
         for (int i = 0; i < kBatch; ++i) {
           terms[i] = rule.argument(i, at, Rule::kShifts ? broadcast<V>(shifts_[row + i]) : V{});
@@ -198,7 +203,7 @@ class RowBundles {
           for (int i = 0; i < kBatch; ++i) cache[vector * kBatch + i] = terms[i];
         }
       };
-      rule.prefetch_lines(rows, kBatch, length_);
+
       make_terms(vectors, last);
       STERNWAY_UNROLL
       for (int i = 0; i < kBatch; ++i) partial_[row + i] = keep(new_lanes, terms[i]);
@@ -213,6 +218,7 @@ class RowBundles {
   [[gnu::noinline]] void write(int64_t first, int64_t rows) const {
     const Rule rule = rule_.from_line(first);
     const int64_t length = length_;
+    const bool adjoin = rule_.lines_adjoin(length);
     const V* cache = cache_;
     for (int64_t row = 0; row < rows; row += kBatch, cache += kBatch * (vectors_ + 1)) {
       typename Rule::Factors factors[kBatch];
@@ -221,7 +227,15 @@ class RowBundles {
         factors[i] = {broadcast<V>(first_factors_[row + i]), broadcast<V>(second_factors_[row + i])};
       }
       rule.template write_lines<kBatch>(
-          row, length, cache, [&](int i, int64_t) { return factors[i]; }, [](int64_t) {});
+          row, length, cache, [&](int i, int64_t) { return factors[i]; },
+          [&](int64_t at) {
+            // A gradient has no pass with enough arithmetic to hide all the waiting, so both passes share it.
+            if constexpr (!Rule::kShifts) {
+              Rule::template for_part<kBatch>(adjoin, at / kStep, [&](int64_t line, int64_t place) {
+                rule.prefetch_inputs(row + line + rows, place, place);
+              });
+            }
+          });
     }
   }
 

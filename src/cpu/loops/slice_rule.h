@@ -67,16 +67,20 @@ class SliceRule {
     if constexpr (kWrites) prefetch(y_, line * y_stride_ + at);
   }
 
-  /// For `count` short lines: their inputs `ahead` lines on, and their own results.
-  STERNWAY_INLINE void prefetch_lines(int64_t ahead, int count, int64_t width) const {
-    const bool adjoin =
-        x_stride_ == width && (kShifts || g_stride_ == width) && (!kWrites || y_stride_ == width);
-    const int64_t run = adjoin ? count * width : width;
-    for (int line = 0; line < (adjoin ? 1 : count); ++line) {
-      for (int64_t at = 0; at < run; at += kLineElements) {
-        prefetch_inputs(line + ahead, at, at);
-        prefetch_result(line, at);
-      }
+  STERNWAY_INLINE bool lines_adjoin(int64_t width) const {
+    return x_stride_ == width && (kShifts || g_stride_ == width) && (!kWrites || y_stride_ == width);
+  }
+
+  /// For a loop that takes a vector of each of `N` lines per `step`: visits as many cache lines, to prefetch
+  /// them. Lines that adjoin are visited in the order of memory, which the hardware's own prefetcher then
+  /// helps with.
+  template <int N, class Visit>
+  STERNWAY_INLINE static void for_part(bool adjoin, int64_t step, const Visit& visit) {
+    STERNWAY_UNROLL
+    for (int i = 0; i < N * kLanesFor<T>; i += kLineElements) {
+      const auto part = static_cast<std::uint64_t>(step * N * kLanesFor<T> + i) / kLineElements;
+      visit(static_cast<int64_t>(adjoin ? 0 : part % N),
+            static_cast<int64_t>(adjoin ? part : part / N) * kLineElements);
     }
   }
 

@@ -34,9 +34,8 @@ struct SliceBlock {
   std::int64_t y_stride;
   std::int64_t slices;
   std::int64_t length;
-  /// For columns, how far ahead the next block of each input lies.
+  /// For columns, how far ahead the next block of x lies.
   std::int64_t x_ahead;
-  std::int64_t g_ahead;
   /// Holds exponentials between passes, in the compute type: the block with its lines padded to 16 elements,
   /// though rows need no more than `kCachedElements` or one line, whichever is larger.
   void* cache;

@@ -9,7 +9,7 @@ namespace {
 template <class T>
 void accumulate_floating(const Accumulation& job) {
   constexpr int kStep = kLanesFor<T>;
-  const auto [all_sources, all_sums, rows, count, source_stride, sums_stride] = job;
+  const auto [all_sources, all_sums, rows, count, source_stride, sums_stride, ahead] = job;
   for (int64_t row = 0; row < rows; ++row) {
     const T* const source = static_cast<const T*>(all_sources) + row * source_stride;
     Compute<T>* const sums = static_cast<Compute<T>*>(all_sums) + row * sums_stride;
@@ -22,14 +22,17 @@ void accumulate_floating(const Accumulation& job) {
     const int64_t last = count - kStep;
     const VectorFor<T> tail = load(sums + last) + load(source + last);
 #pragma GCC unroll 2
-    for (int64_t i = 0; i < last; i += kStep) store(sums + i, load(sums + i) + load(source + i));
+    for (int64_t i = 0; i < last; i += kStep) {
+      prefetch(source, i + ahead);
+      store(sums + i, load(sums + i) + load(source + i));
+    }
     store(sums + last, tail);
   }
 }
 
 template <class Word, bool Or = false>
 void accumulate_words(const Accumulation& job) {
-  const auto [all_sources, all_sums, rows, count, source_stride, sums_stride] = job;
+  const auto [all_sources, all_sums, rows, count, source_stride, sums_stride, ahead] = job;
   for (int64_t row = 0; row < rows; ++row) {
     const Word* __restrict const source = static_cast<const Word*>(all_sources) + row * source_stride;
     Word* __restrict const sums = static_cast<Word*>(all_sums) + row * sums_stride;

@@ -15,6 +15,8 @@ struct Accumulation {
   std::int64_t count;
   std::int64_t source_stride;
   std::int64_t sums_stride;
+  /// How far on the source of a later call lies, for prefetching.
+  std::int64_t ahead = 512;
 };
 
 struct SumLoops {
