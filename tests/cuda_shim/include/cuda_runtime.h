@@ -19,9 +19,13 @@
 #define __launch_bounds__(...)
 #define __syncthreads() ::cuda_shim::block_barrier(__FILE__, 0)
 #define __syncthreads_or(vote) ::cuda_shim::block_barrier(__FILE__, 0, (vote) != 0)
-#define threadIdx (::dim3{::cuda_shim::position.thread})
-#define blockIdx (::dim3{::cuda_shim::position.block})
-#define blockDim (::dim3{::cuda_shim::position.threads})
+
+struct Coordinate {
+  const unsigned& x;
+};
+inline constexpr Coordinate threadIdx{cuda_shim::position.thread};
+inline constexpr Coordinate blockIdx{cuda_shim::position.block};
+inline constexpr Coordinate blockDim{cuda_shim::position.threads};
 
 struct dim3 {
   unsigned x;
