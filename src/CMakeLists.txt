@@ -4,7 +4,7 @@ add_library(sternway_core OBJECT
   base/dims.cpp base/names.cpp base/overlap.cpp
   runtime/context.cpp runtime/cores.cpp runtime/devices.cpp runtime/host_allocator.cpp runtime/profiler.cpp
   runtime/registry.cpp runtime/staging.cpp runtime/thread_pool.cpp
-  tensor/tensor.cpp tensor/values.cpp
+  tensor/tensor.cpp tensor/values.cpp tensor/watch.cpp
   autograd/backward.cpp autograd/tape.cpp
   ops/add.cpp ops/assign.cpp ops/cast.cpp ops/concat.cpp ops/ctc_loss.cpp ops/frame.cpp ops/logsumexp.cpp
   ops/operator.cpp ops/softmax.cpp ops/sum_rows.cpp ops/transfer.cpp)

@@ -17,6 +17,7 @@ namespace sternway {
 class Attributes {
  public:
   Attributes() = default;
+  /// `value` must outlive this object. Make it in the call's own arguments, or keep `owned()` instead.
   template <class T>
   explicit Attributes(const T& value)
       : value_(&value), type_(&typeid(T)), copy_([](const void* source) -> std::shared_ptr<const void> {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <utility>
 #include <vector>
 
 #include "sternway/options.h"
@@ -33,8 +35,8 @@ Tensor log_softmax_grad(const Tensor& y, const Tensor& y_grad, int axis = -1, co
 /// axis 0 can be reduced only along with all the others, which gives a dense result. int32 and int64 give
 /// float32.
 Tensor logsumexp(const Tensor& x, const LogsumexpOptions& options = {}, const Tensor& out = {});
-/// y_grad * exp(x - y), where y is the result of `logsumexp`: 0 for a slice of -inf, NaN for one with +inf.
-/// Where that would magnify the rounding of y, the slice is normalised afresh.
+/// y_grad * softmax(x) over the reduced axes: 0 for a slice of -inf, NaN for one with +inf. `y` must be the
+/// result of `logsumexp` for this `x`; a kernel uses it only where its rounding cannot show.
 Tensor logsumexp_grad(const Tensor& x, const Tensor& y, const Tensor& y_grad,
                       const LogsumexpOptions& options = {}, const Tensor& out = {});
 
@@ -67,6 +69,12 @@ TensorArray split(const Tensor& x, std::int64_t count, int axis = 0, TensorArray
 /// Pieces of the given extents, of which one may be -1 for the rest.
 TensorArray split(const Tensor& x, const std::vector<std::int64_t>& sections, int axis = 0,
                   TensorArray out = {});
+
+/// Keeps a braced list of one extent from meaning a count.
+inline TensorArray split(const Tensor& x, std::initializer_list<std::int64_t> sections, int axis = 0,
+                         TensorArray out = {}) {
+  return split(x, std::vector<std::int64_t>(sections), axis, std::move(out));
+}
 
 /// Rounds once, to nearest even. Floating to integer truncates and saturates, and NaN gives 0; integer to
 /// integer wraps; to bool is `!= 0`. Keeps the layout.

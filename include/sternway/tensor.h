@@ -66,7 +66,7 @@ class Tensor {
   template <class T>
   std::vector<T> to_vector() const {
     const Tensor host = packed_on_host(dtype_of<T>());
-    return {host.data<T>(), host.data<T>() + host.numel()};
+    return std::vector<T>(host.data<T>(), host.data<T>() + host.numel());
   }
 
   /// The only element, as a double.

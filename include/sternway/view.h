@@ -29,6 +29,10 @@ struct View {
   Dims strides{};
   /// For a ragged value, the first row of each outermost sequence and then the row count, in host memory.
   std::span<const std::int64_t> sequence_splits{};
+  /// For a row-sparse value, the row that each of its own stands for, in host memory, and the dense row
+  /// count.
+  std::span<const std::int64_t> selected_rows{};
+  std::int64_t height = 0;
   /// False for an optional input that was left out, and for an output that is not needed.
   bool defined = true;
 

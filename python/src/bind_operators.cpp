@@ -193,7 +193,7 @@ bool is_sequence_of_tensors(handle x) {
 Tensor assign_target(const Tensor& source, const Tensor& out) {
   const bool rebinds = source.defined() && out.defined() && source.layout() == out.layout() &&
                        !detail::same_layout(source, out);
-  return rebinds ? detail::values_of(out) : out;
+  return rebinds && source.shape() == out.shape() ? detail::with_layout_of(out, source) : out;
 }
 
 nb::object call_assign(handle x, handle out) {

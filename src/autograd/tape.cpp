@@ -11,6 +11,7 @@ void save(detail::TapeNode::Saved& saved, const Tensor& tensor, bool elements_ne
   const bool keep = elements_needed && tensor.defined();
   saved.tensors.push_back(keep ? tensor.detach() : detail::meta_like(tensor));
   saved.versions.push_back(keep ? detail::version_of(tensor) : 0);
+  if (keep) saved.watches.emplace_back(saved.tensors.back());
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "sternway/operator.h"
 #include "tensor/tensor_data.h"
+#include "tensor/watch.h"
 
 namespace sternway::detail {
 
@@ -24,6 +25,7 @@ struct TapeNode {
   struct Saved {
     std::vector<Tensor> tensors;
     std::vector<std::uint64_t> versions;
+    std::list<Watch> watches;
   };
 
   TapeNode() = default;

@@ -14,7 +14,7 @@ constexpr int kPerThread = 4;
 /// what rounding `x` would.
 __device__ float rounded_to_odd(double x) {
   const auto nearest = static_cast<float>(x);
-  if (static_cast<double>(nearest) == x || x != x) return nearest;
+  if (static_cast<double>(nearest) == x || isnan(x)) return nearest;
   const std::uint32_t truncated =
       bit_cast<std::uint32_t>(nearest) - (fabs(static_cast<double>(nearest)) > fabs(x) ? 1U : 0U);
   return bit_cast<float>(truncated | 1U);
@@ -38,7 +38,7 @@ __device__ Widened<To> converted(From x) {
   if constexpr (std::is_same_v<To, bool>) {
     return x != 0;
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
-    if (x != x) return 0;
+    if (isnan(x)) return 0;
     if (x >= static_cast<From>(kHighest<To>)) return kHighest<To>;
     return x <= static_cast<From>(kLowest<To>) ? kLowest<To> : static_cast<To>(x);
   } else if constexpr (kIsHalf<To> && std::is_same_v<From, int64_t>) {

@@ -1,6 +1,6 @@
 #include "cuda/ctc_plan.cuh"
 #include "cuda/indexer.cuh"
-#include "cuda/slice_rules.cuh"
+#include "cuda/slice_fragments.cuh"
 
 namespace sternway::cuda {
 namespace {

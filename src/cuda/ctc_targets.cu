@@ -7,14 +7,14 @@ namespace {
 constexpr int kThreads = 256;
 
 /// The labels of all earlier sequences, or more than the capacity if one of their lengths is out of range.
-__device__ int64_t labels_before(const TargetLayout& targets, int64_t index) {
+__device__ int64_t labels_before(const TargetLayout& targets, int64_t index, int slot) {
   if (targets.splits != nullptr) return targets.splits[index];
   int64_t before = 0;
   for (int64_t i = thread_index(); i < index; i += kThreads) {
     const int64_t length = targets.length(i);
     before += length < 0 || length > targets.capacity ? targets.capacity + 1 : length;
   }
-  return reduce_group(before, kThreads, 0, int64_t{0}, Sum());
+  return reduce_group(before, kThreads, slot, int64_t{0}, Sum());
 }
 
 /// Slots are numbered in whatever order the threads arrive. No result depends on it, since sums by slot are
@@ -52,9 +52,11 @@ __global__ void __launch_bounds__(kThreads) index_sequence(const __grid_constant
   const int64_t capacity = plan.scores.capacity(index);
   const int64_t frames = plan.scores.length(index, plan.input_lengths);
   const int64_t count = targets.length(index);
-  const int64_t before = targets.padded ? 0 : labels_before(targets, index);
+  const int64_t before = targets.padded ? 0 : labels_before(targets, index, 0);
+  // With labels left over, no sequence can be sure which are its own.
+  const bool all_used = targets.padded || labels_before(targets, plan.scores.batch, 4) >= targets.capacity;
   const bool frames_fit = frames >= 0 && frames <= capacity;
-  const bool labels_fit = count >= 0 && count <= targets.capacity - before;
+  const bool labels_fit = all_used && count >= 0 && count <= targets.capacity - before;
 
   Sequence sequence{};
   sequence.frames = frames_fit ? frames : capacity;
@@ -94,7 +96,7 @@ __global__ void __launch_bounds__(kThreads) index_sequence(const __grid_constant
 
 template <class C>
 void index_targets(const Context& context, const CtcPlan<C>& plan) {
-  launch(context, "the CTC target kernel", index_sequence<C>, {plan.scores.batch, kThreads, 4 * kReduceBytes},
+  launch(context, "the CTC target kernel", index_sequence<C>, {plan.scores.batch, kThreads, 5 * kReduceBytes},
          plan);
 }
 

@@ -6,7 +6,7 @@
 //   streamed          longer rows, of which it caches what shared memory holds, and all other strides
 // Only what `streamed` cannot cache is read twice.
 #include "cuda/indexer.cuh"
-#include "cuda/slice_rules.cuh"
+#include "cuda/slice_fragments.cuh"
 
 namespace sternway::cuda {
 

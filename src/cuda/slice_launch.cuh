@@ -26,11 +26,13 @@ inline std::optional<SliceTiles> plan_tiles(int64_t outer, int64_t extent, int64
   int64_t pitch = inner;
   int64_t group = 1;
   if (inner * size < 128 && extent * inner <= most) {
-    // A whole number of packets to a tile keeps every tile aligned.
-    slabs = larger<int64_t>(roomy / (extent * inner), 1);
-    if (slabs > per_packet) slabs -= slabs % per_packet;
     // With as many lanes to a row as the largest power of two in its length, no two lanes share a bank.
     if (inner == 1) group = extent & -extent;
+    // Whole rounds of the block's threads leave none idle, and whole packets keep every tile aligned.
+    slabs = larger<int64_t>(roomy / (extent * inner), 1);
+    const int64_t per_round = kTileThreads / smaller<int64_t>(group * inner, kTileThreads);
+    if (slabs > per_round) slabs -= slabs % per_round;
+    if (slabs > per_packet) slabs -= slabs % per_packet;
   } else {
     columns = power_of_two_up_to(smaller<int64_t>(larger<int64_t>(roomy / extent, 1), 1024));
     columns = smaller(larger(columns, 2 * per_packet), round_up(inner, per_packet));

@@ -58,6 +58,21 @@ Kernel kernel_for(const detail::OperatorEntry& entry, const Tensor& leader) {
   entry.fail_for_missing_kernel(backend, leader.layout(), leader.dtype());
 }
 
+/// Strided views may interleave without sharing an element, so only a certain overlap is refused.
+void check_outs_apart(std::string_view op, std::span<const Tensor> outs) {
+  for (std::size_t i = 1; i < outs.size(); ++i) {
+    for (std::size_t j = 0; j < i && outs[i].defined(); ++j) {
+      if (!outs[j].defined() || outs[j].device() == kMeta || !may_overlap(outs[i].view(), outs[j].view()))
+        continue;
+      const View& a = outs[i].view();
+      const View& b = outs[j].view();
+      if (a.data() == b.data() || (a.is_contiguous() && b.is_contiguous())) {
+        fail(op, "out[", i, "] shares memory with out[", j, "], but results must not overlap");
+      }
+    }
+  }
+}
+
 /// Whether a kernel that writes straight into output `index` could spoil an input before reading it.
 bool needs_temporary(const OperatorDefinition& op, std::span<const View> inputs, const View& out,
                      std::size_t index) {
@@ -124,7 +139,10 @@ void check_out(std::string_view op, const Tensor& out, const OutputSpec& spec, D
     fail(op, "out has strides ", view.strides, " on shape ", view.shape,
          ", but its elements must not overlap");
   }
-  if (out.layout() != Layout::dense && !detail::same_layout(out, spec.layout_of)) {
+  // A dense `out` can take a ragged result's values, but a row-sparse one's would pass for the rows it stands
+  // for.
+  const bool sparse = spec.layout_of.defined() && spec.layout_of.layout() == Layout::selected_rows;
+  if ((sparse || out.layout() != Layout::dense) && !detail::same_layout(out, spec.layout_of)) {
     fail(op, "out is ", out.layout(), ", but does not have the splits or rows of the result");
   }
   if (TensorAccess::data(out)->is_leaf && detail::is_recording()) {
@@ -162,6 +180,7 @@ void Operator::apply(std::span<const Tensor> inputs, const Attributes& attribute
   });
   const auto results = result_storage.span();
 
+  check_outs_apart(op.name, outputs);
   const auto node = detail::begin_node(op, inputs, attributes);
   if (kernel != nullptr) run_kernel(op, kernel, context, inputs, attributes, specs, outputs, results);
   for (std::size_t i = 0; i < outputs.size(); ++i) {

@@ -4,6 +4,7 @@
 #include "base/check.h"
 #include "runtime/device_runtime.h"
 #include "tensor/tensor_data.h"
+#include "tensor/watch.h"
 
 namespace sternway {
 namespace {
@@ -115,6 +116,7 @@ Tensor Tensor::detach() const {
 void Tensor::mark_modified() const {
   if (!data_) fail_undefined();
   data_->storage->version.fetch_add(1, std::memory_order_relaxed);
+  detail::Watch::report_write(*data_);
 }
 
 void Tensor::check_count(std::size_t count) const {

@@ -86,12 +86,15 @@ inline bool same_layout(const Tensor& a, const Tensor& b) {
 /// A `kMeta` tensor with the shape, dtype and layout of `tensor`, off the tape; undefined if that is.
 Tensor meta_like(const Tensor& tensor);
 
-/// The view that a kernel gets: with the sequence splits, or marked as undefined.
+/// The view that a kernel gets: with its splits or rows, or marked as undefined.
 inline View kernel_view(const Tensor& tensor) {
   if (!tensor.defined()) return {.defined = false};
   View view = TensorAccess::data(tensor)->view;
-  if (const auto& structure = TensorAccess::structure(tensor))
+  if (const auto& structure = TensorAccess::structure(tensor)) {
     view.sequence_splits = structure->sequence_splits;
+    view.selected_rows = structure->rows;
+    view.height = structure->height;
+  }
   return view;
 }
 

@@ -132,3 +132,19 @@ def test_a_missing_gpu_says_why():
 def test_a_value_that_was_never_initialised_is_refused():
     with pytest.raises(sw.TypeError, match="softmax: x is"), pytest.warns(RuntimeWarning):
         sw.softmax(sw.Ragged.__new__(sw.Ragged))
+
+
+def test_results_that_share_memory_are_refused():
+    out = np.zeros(4)
+    with pytest.raises(sw.ValueError, match=r"split: out\[1\] shares memory with out\[0\]"):
+        sw.split(np.arange(4.0), 2, out=[out[:2], out[1:3]])
+    assert not out.any()
+    sw.split(np.arange(4.0), 2, out=[out[::2], out[1::2]])
+    assert out.tolist() == [0, 2, 1, 3]
+
+
+def test_a_dense_out_cannot_take_a_row_sparse_result():
+    out = np.zeros((2, 1))
+    with pytest.raises(sw.ValueError, match="assign: out is dense"):
+        sw.assign(sw.SelectedRows([1, 0], [[1.0], [2.0]], 2), out=out)
+    assert not out.any()

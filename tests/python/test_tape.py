@@ -108,3 +108,14 @@ def test_a_second_derivative_is_an_error():
     y = sw.softmax(leaf(random(3)))
     with pytest.raises(sw.ValueError, match="second derivatives"):
         sw.softmax_grad(y, random(3)).backward()
+
+
+def test_writing_a_saved_tensor_through_another_array_is_noticed():
+    x = sw.tensor(np.arange(6.0).reshape(3, 1, 2), requires_grad=True)
+    buffer, targets = np.empty(x.shape), np.array([[1]])
+    results = [sw.softmax(x, out=buffer), sw.softmax(x), sw.ctc_loss(x, targets)]
+    for result, saved in zip(results, [buffer, results[1].numpy(), targets], strict=True):
+        result.backward()
+        sw.assign(np.ones_like(saved), out=saved)
+        with pytest.raises(sw.ValueError, match="modified in place"):
+            result.backward()

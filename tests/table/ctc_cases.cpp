@@ -1,8 +1,10 @@
 // ctc_loss, ctc_loss_and_grad and ctc_loss_grad.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "ctc_check.h"
+#include "sternway/error.h"
 #include "table.h"
 
 namespace sternway::table {
@@ -282,7 +284,25 @@ void add_hard_scores(Table& table) {
   }
 }
 
+/// Lengths that leave concatenated labels over: an error on the CPU, and NaN for all on an accelerator.
+void check_leftover_labels(Trial& trial) {
+  const auto on_device = [&](const std::vector<int64_t>& values) {
+    return Tensor::from_values(values).to(trial.device);
+  };
+  const Tensor logits = Tensor::zeros({5, 2, 4}, DType::float32, trial.device);
+  try {
+    const auto losses =
+        ctc_loss(logits, on_device({1, 2, 3, 1, 2, 3}), {}, on_device({2, 2})).to_vector<float>();
+    if (trial.device == kCpu || !std::isnan(losses[0]) || !std::isnan(losses[1])) {
+      trial.failures.push_back(text("got the losses ", losses[0], " and ", losses[1]));
+    }
+  } catch (const ValueError&) {
+    if (trial.device != kCpu) throw;
+  }
+}
+
 void add_faults(Table& table) {
+  table.push_back({"ctc/bad/labels_left_over", Size::small, check_leftover_labels});
   const std::vector<std::pair<const char*, Fault>> faults{
       {"label_is_class_count", {Fault::label, 6}},
       {"label_is_blank", {Fault::label, 0}},

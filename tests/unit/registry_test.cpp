@@ -153,5 +153,30 @@ TEST(Meta, ChecksArgumentsAndHasNoElements) {
   EXPECT_TRUE(refuses([&] { x.to(kCpu); }, {"to:", "no elements"}));
 }
 
+TEST(Registry, AnOutsideKernelSeesRowsAndHeight) {
+  static const Operator op = [] {
+    const Operator defined = register_operator({.name = "last_row_and_height",
+                                                .inputs = {{.name = "x"}},
+                                                .outputs = {{.name = "out"}},
+                                                .infer = [](const Inference& call) {
+                                                  call.outputs[0] = {{2}, DType::int64};
+                                                }});
+    register_kernel("last_row_and_height", Backend::cpu, Layout::selected_rows, kAllDTypes,
+                    [](const KernelCall& call) {
+                      call.outputs[0].data<std::int64_t>()[0] = call.inputs[0].selected_rows.back();
+                      call.outputs[0].data<std::int64_t>()[1] = call.inputs[0].height;
+                    });
+    return defined;
+  }();
+  EXPECT_EQ(op({SelectedRows({7, 3}, ramp({2}), 9)}).to_vector<std::int64_t>(),
+            (std::vector<std::int64_t>{3, 9}));
+}
+
+TEST(Overloads, BracesMeanWhatTheySay) {
+  EXPECT_EQ(ramp({3}).to_vector<bool>(), (std::vector<bool>{false, true, true}));
+  EXPECT_EQ(split(ramp({4}), {4}).size(), 1U);
+  EXPECT_EQ(split(ramp({4}), 4).size(), 4U);
+}
+
 }  // namespace
 }  // namespace sternway::unit

@@ -1,8 +1,9 @@
 #pragma once
 
 // As much of CUDA as the kernels use, on the host, for tests only. It checks indexing and synchronisation; it
-// says nothing about speed or the GPU's memory model. NOLINTBEGIN(readability-identifier-naming,
-// bugprone-reserved-identifier): the names are CUDA's.
+// says nothing about speed or the GPU's memory model. The names are CUDA's.
+
+// NOLINTBEGIN(readability-identifier-naming)
 #include <math.h>  // NOLINT(modernize-deprecated-headers): device code calls the float overloads unqualified
 
 #include <cstddef>
@@ -112,7 +113,7 @@ struct cudaLaunchConfig_t {
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
-  static_assert((sizeof(Parameters) + ...) <= 32764, "CUDA's limit on the arguments of a kernel");
+  static_assert(sizeof(std::tuple<Parameters...>) <= 32764, "CUDA's limit on the arguments of a kernel");
   const unsigned threads = config->blockDim.x;
   if (config->gridDim.x == 0 || threads == 0 || threads > 1024 ||
       config->dynamicSmemBytes > cuda_shim::kSharedLimit) {
@@ -149,4 +150,4 @@ inline constexpr auto cudaEventDestroy = cudaGetLastError;
 inline constexpr auto cudaMemPoolTrimTo = cudaGetLastError;
 inline constexpr auto cudaMemPoolSetAttribute = cudaGetLastError;
 inline constexpr auto cudaThreadExchangeStreamCaptureMode = cudaGetLastError;
-// NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)
+// NOLINTEND(readability-identifier-naming)
