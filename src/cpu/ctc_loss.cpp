@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "cpu/backend.h"
+#include "cpu/copy.h"
 #include "cpu/ctc_sequence.h"
 #include "cpu/float_mode.h"
 #include "cpu/instruction_set.h"
@@ -76,6 +77,9 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
   const FrameLayout grads = grad != nullptr ? frame_layout_of(*grad, options.batch_first) : FrameLayout();
   const Integers input_lengths = integers_of(call.inputs[2]);
   const TargetLayout targets = target_layout_of(call.inputs[1], call.inputs[3]);
+  // Short rows have too many partial cache lines to gain from streaming.
+  const bool streams =
+      scores.numel() * int64_t{sizeof(T)} >= kStreamingBytes && frames.classes * sizeof(T) >= 8192;
   const bool weighted = grad != nullptr && call.inputs[4].defined;
 
   Scratch scratch(call.context);
@@ -93,7 +97,8 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
                              frames.classes,
                              targets.labels_of(index, before),
                              labels,
-                             upstream * gradient_weight(options, frames.batch, length, labels)};
+                             upstream * gradient_weight(options, frames.batch, length, labels),
+                             streams};
     work.scratch_bytes = std::max(work.scratch_bytes, ctc_scratch_bytes(tasks[index].sequence));
     work.nanoseconds_each += nanoseconds_for(tasks[index].sequence) / frames.batch;
   }

@@ -220,6 +220,7 @@ class Solver {
         write_gradient(first + step, step);
       }
     }
+    if (late_.grad != nullptr) loops_.write_late(late_, memory_.row, in_.classes);
   }
 
   void find_posteriors(int64_t frame, int64_t step) {
@@ -237,10 +238,11 @@ class Solver {
                                frames_from(first), slots_);
     }
     for (int64_t frame = first + frames_from(first) - 1; frame >= first; --frame) {
-      normaliser_.add(row_loop()({score_row(frame), score_row(std::max<int64_t>(frame - 1, 0)), in_.classes,
-                                  grad_row(frame), scale, memory_.class_of_slot, slots_,
-                                  memory_.posteriors + (frame - first), memory_.row}),
-                      memory_.shifts[frame]);
+      normaliser_.add(
+          row_loop()({score_row(frame), score_row(std::max<int64_t>(frame - 1, 0)), in_.classes,
+                      grad_row(frame), scale, memory_.class_of_slot, slots_,
+                      memory_.posteriors + (frame - first), memory_.row, in_.streams ? &late_ : nullptr}),
+          memory_.shifts[frame]);
     }
   }
 
@@ -282,6 +284,7 @@ class Solver {
   bool met_deep_score_ = false;
   C* kept_end_ = nullptr;
   TotalWeight total_{};
+  LateRow<T> late_;
   std::optional<ExactLattice> exact_;
 };
 

@@ -20,6 +20,8 @@ struct CtcSequence {
   int64_t label_count;
   /// What the gradient is multiplied by.
   double scale;
+  /// The whole gradient is too large to stay in the cache.
+  bool streams;
 };
 
 template <class T>

@@ -122,6 +122,8 @@ void add_concat_cases(Table& table) {
   add(table, true, {0, 1}, 1, 2, {2, 3}, DType::float32, kArrangements[1]);
   add(table, true, {2, 1, 2, 3, 1, 2, 2, 3}, -4, 2, {2, 3}, DType::int16, kArrangements[10]);
   add(table, false, {300, 1}, 1, 4, {256}, DType::float32, kArrangements[0]);
+  add(table, true, {300, 1}, 1, 2, {67, 70}, DType::float32, kArrangements[0]);
+  add(table, false, {700, 1}, 1, 3, {333, 135}, DType::bfloat16, kArrangements[1]);
   add(table, false, {1501, 1}, 1, 64, {3}, DType::float32, kArrangements[0]);
   add(table, false, {1}, 0, 3, {200'001, 3, 70'000}, DType::float64, kArrangements[2]);
 

@@ -350,6 +350,12 @@ void add_long_inputs(Table& table) {
   add_long(Size::large, 20'000, 4000, 100);
   add_long(Size::large, 6000, 2100, 10, DType::float64);
   add_long(Size::large, 6000, 2100, 3, DType::bfloat16);
+  // Gradients that the CPU writes past its cache, in rows that start anywhere in a cache line.
+  for (const DType dtype : kFloatingDTypes) {
+    const int64_t frames = 1200 / size_of(dtype);
+    add(table, "streamed", Size::large,
+        {.frames = {frames, 1, frames - 9}, .labels = {9, 1, 20}, .classes = 4099, .dtype = dtype});
+  }
   add(table, "long", Size::large,
       {.frames = {10'000, 9500}, .labels = {9000, 17}, .classes = 32, .repeat_percent = 3});
   add(table, "long", Size::large,

@@ -18,6 +18,7 @@ constexpr CtcLoops<T> kCtcLoops{L::kWidth,
                                 Rows<T>::softmax_row,
                                 Rows<T>::plain_row,
                                 Rows<T>::template scale<T>,
+                                Rows<T>::write_late,
                                 Rows<T>::value_of};
 
 }  // namespace STERNWAY_ISA

@@ -52,6 +52,13 @@ struct TotalWeight {
   std::int64_t exponent;
 };
 
+/// A gradient row that is still to be written: `factor` times what `ScoreRow::work` holds.
+template <class T>
+struct LateRow {
+  T* grad = nullptr;
+  Compute<T> factor = 0;
+};
+
 /// One frame of a large alphabet.
 template <class T>
 struct ScoreRow {
@@ -68,6 +75,9 @@ struct ScoreRow {
   const Compute<T>* posteriors = nullptr;
   /// Room for the row and a vector more.
   Compute<T>* work = nullptr;
+  /// If given, `softmax_row` leaves its row here, and writes the one that it finds past the cache as it
+  /// computes.
+  LateRow<T>* late = nullptr;
 };
 
 /// sum is that of exp(score - max): NaN if the row has NaN or +inf, and 0 if it is all -inf.
@@ -103,6 +113,7 @@ struct CtcLoops {
   RowNorm (*plain_row)(const ScoreRow<T>& row);
 
   void (*scale_row)(const T* source, T* target, std::int64_t count, C factor);
+  void (*write_late)(const LateRow<T>& late, const C* work, std::int64_t classes);
   double (*value_of)(const T* score);
 };
 

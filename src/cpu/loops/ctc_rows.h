@@ -37,22 +37,58 @@ struct Rows {
     return largest > -kInfinity<C> ? largest : 0;
   }
 
+  /// Writes a `LateRow` in whole cache lines, each before `work` is overwritten there.
+  class LateWriter {
+   public:
+    STERNWAY_INLINE LateWriter(const LateRow<T>& late, const C* work, int64_t count)
+        : late_(late), work_(work) {
+      if (late.grad == nullptr) return;
+      done_ = min<int64_t>(-reinterpret_cast<std::uintptr_t>(late.grad) % kCacheLineBytes / sizeof(T), count);
+      end_ = count - (count - done_) % kLineElements;
+      scale(work, late.grad, done_, late.factor);
+      scale(work + end_, late.grad + end_, count - end_, late.factor);
+    }
+
+    STERNWAY_INLINE void write_up_to(int64_t element) {
+      for (; done_ < min(element, end_); done_ += kLineElements) {
+        alignas(kCacheLineBytes) T line[kLineElements];
+        STERNWAY_UNROLL
+        for (int i = 0; i < kLineElements; i += kWidth)
+          store(line + i, load(work_ + done_ + i) * late_.factor);
+        stream_line(reinterpret_cast<char*>(late_.grad + done_), reinterpret_cast<const char*>(line));
+      }
+    }
+
+   private:
+    LateRow<T> late_;
+    const C* work_;
+    int64_t done_ = 0;
+    int64_t end_ = 0;
+  };
+
+  static void write_late(const LateRow<T>& late, const C* work, int64_t count) {
+    LateWriter(late, work, count).write_up_to(count);
+    finish_streaming();
+  }
+
   /// The arithmetic hides the wait for the next row, and for the lines that the gradient will overwrite.
   template <bool Keep>
   static double sum_of_exp(const ScoreRow<T>& row, C shift) {
     constexpr int64_t kBlock = 64 * kStep;  // short enough for a float sum not to drift
     const T* const scores = row.scores;
     const T* const next = row.next;
-    const T* const grad = row.grad;
+    const T* const grad = row.late == nullptr ? row.grad : nullptr;
     C* const work = row.work;
     const int64_t count = row.classes;
+    LateWriter writer(row.late != nullptr ? *row.late : LateRow<T>{nullptr, 0}, work, count);
     double total = 0;
     for (int64_t i = 0; i < count;) {
       const int64_t end = min(count, i + kBlock);
       V sum{};
       for (; i + kStep <= end; i += kStep) {
         prefetch_step(next, i);
-        if constexpr (Keep) prefetch_step(grad, i);
+        if (Keep && grad != nullptr) prefetch_step(grad, i);
+        if constexpr (Keep) writer.write_up_to(i + kStep);
         V terms[kTogether];
         STERNWAY_UNROLL
         for (int k = 0; k < kTogether; ++k) terms[k] = load(scores + i + k * kWidth) - shift;
@@ -61,6 +97,7 @@ struct Rows {
         for (int k = 0; Keep && k < kTogether; ++k) store(work + i + k * kWidth, terms[k]);
         sum += (terms[0] + terms[1]) + (terms[2] + terms[3]);
       }
+      if constexpr (Keep) writer.write_up_to(end);
       for (; i < end; i += kWidth) {
         const V term =
             exp_nonpositive(load_partial(scores + i, min<int64_t>(end - i, kWidth), -kInfinity<C>) - shift);
@@ -89,7 +126,12 @@ struct Rows {
     for (int slot = 0; slot < row.slots; ++slot) {
       row.work[row.class_of_slot[slot]] -= row.posteriors[slot * kWidth] * static_cast<C>(sum);
     }
-    scale(row.work, row.grad, row.classes, static_cast<C>(row.scale / sum));
+    const auto factor = static_cast<C>(row.scale / sum);
+    if (row.late != nullptr) {
+      *row.late = {row.grad, factor};
+    } else {
+      scale(row.work, row.grad, row.classes, factor);
+    }
     return {shift, sum};
   }
 
