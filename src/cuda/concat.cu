@@ -15,7 +15,6 @@ constexpr int kPerThread = 4;
 constexpr int kMostPieces = 64;
 /// Rows of fewer bytes than this would waste much of each memory transaction on the side of the whole.
 constexpr int64_t kNarrowBytes = 256;
-constexpr int64_t kBandRows = 256;
 constexpr int64_t kTileRowBytes = 1024;
 
 /// Sizes are in bytes here, and in words in the kernels.
@@ -41,10 +40,6 @@ struct WideBatch {
   };
 
   int64_t rows, pitch;
-  /// Blocks take one band of rows of every piece before the next. Pieces may share a sector of the whole,
-  /// which must still be in the cache when its second part is written. `first_block` counts within a band.
-  int64_t band_rows;
-  Divisor band_blocks;
   int count;
   Entry pieces[kMostPieces];
 };
@@ -53,17 +48,14 @@ struct WideBatch {
 template <class T, bool Joining>
 __global__ void __launch_bounds__(kThreads)
     copy_wide(const __grid_constant__ WideBatch batch, T* __restrict__ whole) {
-  const auto [band, band_block] = batch.band_blocks.divide(block_index());
-  const int64_t first_row = band * batch.band_rows;
-  const int64_t rows = smaller(batch.band_rows, batch.rows - first_row);
   int found = 0;
   for (int end = batch.count; end - found > 1;) {
     const int middle = (found + end) / 2;
-    (batch.pieces[middle].first_block <= band_block ? found : end) = middle;
+    (batch.pieces[middle].first_block <= block_index() ? found : end) = middle;
   }
   const WideBatch::Entry piece = batch.pieces[found];
   T* __restrict__ const data = static_cast<T*>(piece.data);
-  const int64_t block = band_block - piece.first_block;
+  const int64_t block = block_index() - piece.first_block;
   if constexpr (sizeof(T) == 16) {
     T values[kPerThread] = {};
     T* targets[kPerThread] = {};
@@ -71,19 +63,19 @@ __global__ void __launch_bounds__(kThreads)
     for (int p = 0; p < kPerThread; ++p) {
       const int64_t index = (block * kPerThread + p) * kThreads + thread_index();
       const auto [row, column] = piece.runs.per_row.divide(index);
-      if (row >= rows) break;
-      T* const in_whole = whole + (first_row + row) * batch.pitch + piece.start + column;
-      T* const in_piece = data + first_row * piece.width + index;
-      values[p] = *(Joining ? in_piece : in_whole);
-      targets[p] = Joining ? in_whole : in_piece;
+      if (row >= batch.rows) break;
+      T* const in_whole = whole + row * batch.pitch + piece.start + column;
+      values[p] = Joining ? data[index] : *in_whole;
+      targets[p] = Joining ? in_whole : data + index;
     }
 #pragma unroll
     for (int p = 0; p < kPerThread; ++p) {
       if (targets[p] != nullptr) *targets[p] = values[p];
     }
-  } else if (const auto [row, packet] = piece.runs.place_of(block * kThreads + thread_index()); row < rows) {
-    const int64_t in_piece = (first_row + row) * piece.width;
-    const int64_t in_whole = (first_row + row) * batch.pitch + piece.start;
+  } else if (const auto [row, packet] = piece.runs.place_of(block * kThreads + thread_index());
+             row < batch.rows) {
+    const int64_t in_piece = row * piece.width;
+    const int64_t in_whole = row * batch.pitch + piece.start;
     Joining
         ? piece.runs.copy(packet, data, in_piece, batch.rows * piece.width, whole + in_whole, piece.width)
         : piece.runs.copy(packet, whole, in_whole, batch.rows * batch.pitch, data + in_piece, piece.width);
@@ -193,20 +185,18 @@ template <bool Joining>
 void launch_wide(const Context& context, const Whole& whole, std::span<const Piece> pieces) {
   const int64_t word = word_of(whole, pieces);
   with_wide_word_type(word, [&]<class T>() {
-    const int64_t band_rows = smaller(whole.rows, kBandRows);
-    WideBatch batch{whole.rows, whole.pitch / word, band_rows, {}, 0, {}};
+    WideBatch batch{whole.rows, whole.pitch / word, 0, {}};
     int64_t blocks = 0;
     for (const Piece& piece : pieces) {
       const int64_t width = piece.width / word;
       RowRuns runs(packets_touched<T>(width, false));
       if (word == 16) runs.per_row = Divisor(width);
       batch.pieces[batch.count++] = {piece.data, piece.start / word, width, runs, blocks};
-      blocks += word == 16 ? ceil_div(band_rows * width, kThreads * kPerThread)
-                           : ceil_div(runs.threads(band_rows), kThreads);
+      blocks += word == 16 ? ceil_div(whole.rows * width, kThreads * kPerThread)
+                           : ceil_div(runs.threads(whole.rows), kThreads);
     }
-    batch.band_blocks = Divisor(blocks);
-    launch(context, "the wide concat kernel", copy_wide<T, Joining>,
-           {blocks * ceil_div(whole.rows, band_rows), kThreads}, batch, reinterpret_cast<T*>(whole.data));
+    launch(context, "the wide concat kernel", copy_wide<T, Joining>, {blocks, kThreads}, batch,
+           reinterpret_cast<T*>(whole.data));
   });
 }
 
