@@ -6,8 +6,8 @@ add_library(sternway_core OBJECT
   runtime/registry.cpp runtime/staging.cpp runtime/thread_pool.cpp
   tensor/tensor.cpp tensor/values.cpp tensor/watch.cpp
   autograd/backward.cpp autograd/tape.cpp
-  ops/add.cpp ops/assign.cpp ops/cast.cpp ops/concat.cpp ops/ctc_loss.cpp ops/frame.cpp ops/logsumexp.cpp
-  ops/operator.cpp ops/softmax.cpp ops/sum_rows.cpp ops/transfer.cpp)
+  ops/add.cpp ops/assign.cpp ops/cast.cpp ops/concat.cpp ops/ctc_checks.cpp ops/ctc_loss.cpp ops/frame.cpp
+  ops/logsumexp.cpp ops/operator.cpp ops/softmax.cpp ops/sum_rows.cpp ops/transfer.cpp)
 sternway_internal_target(sternway_core)
 set_source_files_properties(base/names.cpp PROPERTIES COMPILE_DEFINITIONS STERNWAY_VERSION="${PROJECT_VERSION}")
 

@@ -2,115 +2,12 @@
 #include "base/dispatch.h"
 #include "kernels/ctc_batch.h"
 #include "ops/builtin.h"
+#include "ops/ctc_checks.h"
 
 namespace sternway {
 namespace {
 
 enum CtcInput { kLogits, kTargets, kInputLengths, kTargetLengths, kLossGrad };
-
-// Kernels number classes and labels with 32 bits.
-constexpr int64_t kMostClasses = INT32_MAX - 1024;
-
-/// Values on an accelerator cannot be checked without a wait; the kernel checks those.
-bool readable(const Tensor& tensor) { return !tensor.defined() || tensor.device() == kCpu; }
-
-void check_integers(std::string_view op, const char* name, const Tensor& tensor) {
-  if (tensor.dtype() != DType::int32 && tensor.dtype() != DType::int64) {
-    fail<TypeError>(op, name, " has dtype ", tensor.dtype(), ", but must be int32 or int64");
-  }
-}
-
-void check_lengths(std::string_view op, const char* name, const Tensor& lengths, const char* owner_name,
-                   const Tensor& owner, int64_t batch, int64_t longest) {
-  if (!lengths.defined()) return;
-  if (owner.layout() == Layout::ragged) fail(op, name, " must be left out, since ", owner_name, " is ragged");
-  check_integers(op, name, lengths);
-  if (lengths.layout() != Layout::dense || lengths.shape() != Dims{batch}) {
-    fail(op, name, " is ", lengths.layout(), " with shape ", lengths.shape(),
-         ", but the batch needs a dense [", batch, "]");
-  }
-  if (!readable(lengths)) return;
-  const Integers values = integers_of(lengths.view());
-  for (int64_t i = 0; i < batch; ++i) {
-    if (values[i] < 0 || values[i] > longest) {
-      fail(op, name, '[', i, "] is ", values[i], ", but ", owner_name, " has shape ", owner.shape(),
-           "; it must be from 0 to ", longest);
-    }
-  }
-}
-
-FrameLayout checked_frames(std::string_view op, const char* name, const Tensor& scores, const Tensor& lengths,
-                           bool batch_first) {
-  const bool ragged = scores.layout() == Layout::ragged;
-  if (scores.rank() != (ragged ? 2 : 3)) {
-    fail(op, name, " has shape ", scores.shape(), ", but must be ",
-         ragged        ? "[sum T, V] when ragged"
-         : batch_first ? "[B, T, V]"
-                       : "[T, B, V]");
-  }
-  const FrameLayout frames = frame_layout_of(detail::kernel_view(scores), batch_first);
-  check_lengths(op, "input_lengths", lengths, name, scores, frames.batch, frames.frames);
-  return frames;
-}
-
-void check_target_shape(std::string_view op, const Tensor& targets, bool has_lengths, int64_t batch) {
-  check_integers(op, "targets", targets);
-  const Dims& shape = targets.shape();
-  if (targets.layout() == Layout::ragged) {
-    const auto sequences = std::ssize(detail::kernel_view(targets).sequence_splits) - 1;
-    if (sequences != batch || (shape != Dims{shape[0]} && shape != Dims{shape[0], 1})) {
-      fail(op, "targets has ", sequences, " sequences and shape ", shape, ", but must have ", batch,
-           " sequences of single labels");
-    }
-  } else if (targets.layout() != Layout::dense ||
-             (shape.size() != 1 && !(shape.size() == 2 && shape[0] == batch))) {
-    fail(op, "targets is ", targets.layout(), " with shape ", shape, ", but must be padded [", batch,
-         ", L], concatenated [sum L], or ragged");
-  } else if (shape.size() == 1 && !has_lengths && batch != 1) {
-    fail(op, "targets has shape ", shape, ", so it is concatenated and needs target_lengths for its ", batch,
-         " sequences");
-  }
-}
-
-void check_labels(std::string_view op, int64_t sequence, const Integers& labels, int64_t count,
-                  int64_t classes, int64_t blank) {
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t label = labels[i];
-    if (label < 0 || label >= classes) {
-      fail(op, "targets[", sequence, "][", i, "] is ", label, ", but logits has ", classes,
-           " classes; labels must be in [0, ", classes, ")");
-    }
-    if (label == blank) {
-      fail(op, "targets[", sequence, "][", i, "] is ", label,
-           ", which is the blank; labels must differ from it");
-    }
-  }
-}
-
-void check_targets(std::string_view op, const Tensor& targets, const Tensor& lengths,
-                   const FrameLayout& frames, int64_t blank) {
-  check_target_shape(op, targets, lengths.defined(), frames.batch);
-  const TargetLayout layout = target_layout_of(detail::kernel_view(targets), detail::kernel_view(lengths));
-  if (layout.capacity > kMostClasses) {
-    fail(op, "targets has shape ", targets.shape(), ", but an axis can hold at most ", kMostClasses,
-         " labels");
-  }
-  check_lengths(op, "target_lengths", lengths, "targets", targets, frames.batch, layout.capacity);
-  if (!readable(lengths)) return;
-  if (!layout.padded) {
-    int64_t total = 0;
-    for (int64_t sequence = 0; sequence < frames.batch; ++sequence) total += layout.length(sequence);
-    if (total != layout.capacity) {
-      fail(op, "target_lengths add up to ", total, ", but the concatenated targets hold ", layout.capacity,
-           " labels");
-    }
-  }
-  if (!readable(targets)) return;
-  for (int64_t sequence = 0, before = 0; sequence < frames.batch; before += layout.length(sequence++)) {
-    check_labels(op, sequence, layout.labels_of(sequence, before), layout.length(sequence), frames.classes,
-                 blank);
-  }
-}
 
 void check_loss_grad(std::string_view op, const Tensor& loss_grad, const Dims& loss_shape, DType scores) {
   if (loss_grad.layout() != Layout::dense || (loss_grad.rank() != 0 && loss_grad.shape() != loss_shape)) {
@@ -128,18 +25,12 @@ void infer_ctc_loss(const Inference& call) {
   const Tensor& logits = call.inputs[kLogits];
   const FrameLayout frames =
       checked_frames(call.op, "logits", logits, call.inputs[kInputLengths], options.batch_first);
-  const int64_t classes = frames.classes;
-  if (classes > kMostClasses)
-    fail(call.op, "logits has ", classes, " classes, but can have at most ", kMostClasses);
-  if (options.blank < -classes || options.blank >= classes) {
-    fail(call.op, "blank is ", options.blank, ", but logits has ", classes, " classes; it must be in [",
-         -classes, ", ", classes, ")");
-  }
+  const int64_t blank = checked_blank(call.op, "logits", frames.classes, options.blank);
   if (options.reduction > Reduction::mean) {
     fail(call.op, "reduction is ", static_cast<int>(options.reduction), ", but must be none, sum or mean");
   }
-  check_targets(call.op, call.inputs[kTargets], call.inputs[kTargetLengths], frames,
-                blank_index(options, classes));
+  check_targets(call.op, call.inputs[kTargets], call.inputs[kTargetLengths], frames.batch,
+                {"logits", frames.classes, blank});
   call.outputs[0] = {options.reduction == Reduction::none ? Dims{frames.batch} : Dims{},
                      compute_dtype(logits.dtype())};
 }

@@ -1,0 +1,30 @@
+#pragma once
+
+// The argument checks that the CTC loss, the aligner and the decoders share.
+#include <optional>
+#include <string_view>
+
+#include "kernels/ctc_batch.h"
+#include "sternway/tensor.h"
+
+namespace sternway {
+
+/// Checks the shape of the scores, which are called `name`, and their lengths, which may be undefined.
+FrameLayout checked_frames(std::string_view op, const char* name, const Tensor& scores, const Tensor& lengths,
+                           bool batch_first);
+
+/// `blank` counted from the front.
+int64_t checked_blank(std::string_view op, const char* name, int64_t classes, int64_t blank);
+
+/// What a label may be: any class but the blank, or the wildcard.
+struct Alphabet {
+  const char* scores_name;
+  int64_t classes;
+  int64_t blank;
+  std::optional<int64_t> wildcard{};
+};
+
+void check_targets(std::string_view op, const Tensor& targets, const Tensor& lengths, int64_t batch,
+                   const Alphabet& alphabet);
+
+}  // namespace sternway
