@@ -3,6 +3,11 @@
 #   make run [DATA=DIR]  train the digit recogniser on DIR, or on synthetic speech; ARGS go to it
 #   make test            build everything, then run the C++, Python and framework tests
 #   make quick           only the library's C++ tests, with no CUDA, Python or examples
+#   make sanitize        the C++ tests and a short fuzzing run, built by Clang with AddressSanitizer and UBSan
+#   make races           the threaded tests under ThreadSanitizer
+#   make neon            the kernels' tests on an emulated AArch64
+#   make fuzz            fuzz the operators for ten minutes; ARGS go to libFuzzer
+#   make api             add new public names to the record in tests/api
 #   make lint            clang-format, ruff, mypy and clang-tidy
 #   make format          rewrite the sources as the formatters want them
 #   make bench           the CPU benchmarks; ARGS go to the Python ones
@@ -20,19 +25,24 @@ EXAMPLE_PACKAGES := pkg-config libcli11-dev libespeak-ng-dev libfftw3-dev libope
   libsoxr-dev
 CXX_TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev libboost-context-dev qemu-user
 PYTHON_PACKAGES := python3-dev python3-venv
+PYTHON_TEST_PACKAGES := binutils clang fonts-wqy-microhei pocketsphinx-testdata
+CLANG_PACKAGES := clang libclang-rt-dev llvm
 
 BIN := $(abspath $(VENV))/bin
 APT := scripts/apt-install.sh
 PIP := $(PYTHON) scripts/fill_venv.py $(VENV)
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING
+CONFIGURE_EXTRA := cmake -S . -G Ninja --log-level=WARNING -DSTERNWAY_CUDA=OFF -DSTERNWAY_TESTS=ON \
+  -DSTERNWAY_PRECOMPILE=ON -DSTERNWAY_WERROR=ON
+CTEST := ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 WITH_PACKAGE := PYTHONPATH=$(CURDIR)/build/python
 CXX_FILES = $(shell find bench compat examples include python src tests -regex '.*\.\(h\|c\|cpp\|cu\|cuh\)')
 
 # Makes paths relative, so that other checkouts and pip's build folders find these objects in the cache.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: help run test quick lint format bench package-check gpu-check clean configure build
-.NOTPARALLEL:
+.PHONY: help run test quick sanitize races neon fuzz api lint format bench package-check gpu-check clean
+.PHONY: configure build configure-address python-build-tools python-test-tools
 MAKEFLAGS += --no-print-directory
 
 help:
@@ -44,9 +54,16 @@ run:
 	cmake --build build-run -j $(JOBS) --target digits
 	build-run/examples/digits/digits $(if $(DATA),"$(patsubst ~/%,$(HOME)/%,$(DATA))") $(ARGS)
 
-configure:
-	@$(APT) $(BUILD_PACKAGES) $(EXAMPLE_PACKAGES) $(CXX_TEST_PACKAGES) $(PYTHON_PACKAGES) libbenchmark-dev
+python-build-tools:
+	@$(APT) $(PYTHON_PACKAGES)
 	@$(PIP) build
+
+python-test-tools: python-build-tools
+	@$(APT) $(PYTHON_TEST_PACKAGES)
+	@$(PIP) test peers
+
+configure: python-build-tools
+	@$(APT) $(BUILD_PACKAGES) $(EXAMPLE_PACKAGES) $(CXX_TEST_PACKAGES) libbenchmark-dev
 	@$(CONFIGURE) -B build -DSTERNWAY_CUDA=AUTO -DSTERNWAY_TESTS=ON -DSTERNWAY_REQUIRE_ALL_TESTS=ON \
 	  -DSTERNWAY_PYTHON=ON -DSTERNWAY_EXAMPLES=ON -DSTERNWAY_BENCHMARKS=ON -DSTERNWAY_WERROR=ON \
 	  -DPython_EXECUTABLE=$(BIN)/python -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache --no-warn-unused-cli $(CMAKE_FLAGS)
@@ -54,22 +71,56 @@ configure:
 build: configure
 	cmake --build build -j $(JOBS)
 
-test: build
-	@$(APT) binutils fonts-wqy-microhei fonts-wqy-microhei pocketsphinx-testdata
-	@$(PIP) test peers
-	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
-	$(WITH_PACKAGE) $(BIN)/python -m pytest tests/python tests/frameworks
+test: build python-test-tools
+	$(CTEST) build
+	$(WITH_PACKAGE) $(BIN)/python -m pytest
 
 quick:
 	@$(APT) $(BUILD_PACKAGES) $(CXX_TEST_PACKAGES)
 	@$(CONFIGURE) -B build-quick -DSTERNWAY_CUDA=OFF -DSTERNWAY_TESTS=ON -DSTERNWAY_WERROR=ON $(CMAKE_FLAGS)
 	cmake --build build-quick -j $(JOBS)
-	ctest --test-dir build-quick -j $(JOBS) --output-on-failure --no-tests=error
+	$(CTEST) build-quick --label-exclude slow
+
+configure-address:
+	@$(APT) $(BUILD_PACKAGES) $(CXX_TEST_PACKAGES) $(CLANG_PACKAGES)
+	@$(CONFIGURE_EXTRA) -B build-address -DCMAKE_CXX_COMPILER=clang++ -DSTERNWAY_SANITIZE=address \
+	  -DSTERNWAY_REQUIRE_ALL_TESTS=ON $(CMAKE_FLAGS)
+
+# Without the cache, every block has its exact size and is really freed. The vector loops trap on undefined behaviour.
+sanitize fuzz: export STERNWAY_CACHE_MB := 0
+sanitize fuzz: export ASAN_OPTIONS := allocator_may_return_null=1:handle_sigill=1
+sanitize fuzz: export UBSAN_OPTIONS := print_stacktrace=1
+
+sanitize: configure-address
+	cmake --build build-address -j $(JOBS)
+	$(CTEST) build-address --label-exclude slow
+
+fuzz: configure-address
+	cmake --build build-address -j $(JOBS) --target sternway_fuzz
+	mkdir -p build-address/corpus
+	cd build-address && tests/fuzz/sternway_fuzz -max_total_time=600 -max_len=512 $(ARGS) corpus
+
+races:
+	@$(APT) $(BUILD_PACKAGES) $(CXX_TEST_PACKAGES) $(CLANG_PACKAGES)
+	@$(CONFIGURE_EXTRA) -B build-thread -DCMAKE_CXX_COMPILER=clang++ -DSTERNWAY_SANITIZE=thread \
+	  -DSTERNWAY_REQUIRE_ALL_TESTS=ON $(CMAKE_FLAGS)
+	cmake --build build-thread -j $(JOBS) --target sternway_unit
+	$(CTEST) build-thread --tests-regex '^races'
+
+neon:
+	@$(APT) $(BUILD_PACKAGES) g++-aarch64-linux-gnu qemu-user
+	@$(CONFIGURE_EXTRA) -B build-neon --toolchain cmake/aarch64.cmake $(CMAKE_FLAGS)
+	cmake --build build-neon -j $(JOBS) --target sternway_table sternway_math_neon
+	$(CTEST) build-neon --tests-regex neon
+
+api: configure python-test-tools
+	cmake --build build -j $(JOBS) --target sternway_python
+	$(WITH_PACKAGE) $(BIN)/python tests/api/record.py
 
 # mypy reads the frameworks' own annotations, and clang-tidy the build's compile commands.
-lint: configure
+lint: configure python-test-tools
 	@$(APT) clang-format clang-tidy
-	@$(PIP) test peers lint
+	@$(PIP) lint
 	@echo clang-format; clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
@@ -102,4 +153,4 @@ gpu-check:
 	scripts/gpu-check.sh
 
 clean:
-	rm -rf build build-quick build-run
+	rm -rf build build-address build-neon build-quick build-run build-thread

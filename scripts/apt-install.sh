@@ -7,6 +7,10 @@ if ! command -v apt-get >/dev/null; then
   exit 0
 fi
 
+# Targets run side by side, and a second apt would fail on the lock of the first.
+exec 9<"$0"
+flock 9
+
 missing=()
 for package in "$@"; do
   [[ $(dpkg-query --show --showformat='${Status}' "$package" 2>/dev/null) == *'ok installed'* ]] ||

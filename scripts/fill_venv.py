@@ -4,6 +4,7 @@ sternway itself is not installed: the tests import it from the build folder.
 """
 
 import argparse
+import fcntl
 import subprocess
 import sys
 import venv
@@ -20,12 +21,17 @@ def main() -> None:
     parser.add_argument("groups", nargs="+", choices=groups, help="'build', or the name of an extra")
     arguments = parser.parse_args()
 
+    # Targets run side by side, and two pips would spoil each other's work. The lock ends with the process.
+    lock = Path(__file__).open()  # noqa: SIM115
+    fcntl.flock(lock, fcntl.LOCK_EX)
     pip = arguments.folder / "bin" / "pip"
     if not pip.exists():
         venv.create(arguments.folder, symlinks=True, with_pip=True)
     packages = settings["project"]["dependencies"] + [p for group in arguments.groups for p in groups[group]]
     print(f"Making sure that {arguments.folder} has", ", ".join(packages), flush=True)
-    sys.exit(subprocess.call([pip, "install", "--quiet", "--disable-pip-version-check", *packages]))
+    # Most of the frameworks' thousands of modules are never imported.
+    flags = ["--quiet", "--disable-pip-version-check", "--no-compile"]
+    sys.exit(subprocess.call([pip, "install", *flags, *packages]))
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+add_compile_options(${STERNWAY_FUZZED_FLAGS})
+
 # Everything but the CUDA kernels and the list of built-ins, so that the tests can link it with those kernels
 # compiled for the host.
 add_library(sternway_core OBJECT

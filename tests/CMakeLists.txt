@@ -1,7 +1,8 @@
 option(STERNWAY_REQUIRE_ALL_TESTS "Fail if a library that some tests need is missing" OFF)
 
 add_subdirectory(table)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda_shim/CMakeLists.txt)
+# The sanitizers cannot follow its switches of stack.
+if(NOT STERNWAY_SANITIZE)
   add_subdirectory(cuda_shim)
 endif()
 

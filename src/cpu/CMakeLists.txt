@@ -18,14 +18,15 @@ function(sternway_instruction_set name vector_bytes)
   # Only an explicit fma is fused, so a value does not depend on which unrolled copy of a loop computed it.
   # A cast in place reads and writes one address as two types.
   target_compile_options(${target} PRIVATE
-    -ffp-contract=off -fno-trapping-math -fno-math-errno -fno-strict-aliasing -Wno-psabi ${ARGN})
+    -ffp-contract=off -fno-trapping-math -fno-math-errno -fno-strict-aliasing -Wno-psabi ${ARGN}
+    ${STERNWAY_LOOP_FLAGS})
   set_property(TARGET sternway_core APPEND PROPERTY STERNWAY_OBJECTS $<TARGET_OBJECTS:${target}>)
 
   if(STERNWAY_TESTS AND NOT name STREQUAL avx2x2)
     add_executable(sternway_math_${name} ${PROJECT_SOURCE_DIR}/tests/cpu_math_test.cpp)
     sternway_internal_target(sternway_math_${name})
     target_compile_definitions(sternway_math_${name} PRIVATE $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
-    target_compile_options(sternway_math_${name} PRIVATE -ffp-contract=off ${ARGN})
+    target_compile_options(sternway_math_${name} PRIVATE -ffp-contract=off ${ARGN} ${STERNWAY_LOOP_FLAGS})
     add_test(NAME math.${name} COMMAND sternway_math_${name})
     set_tests_properties(math.${name} PROPERTIES SKIP_RETURN_CODE 77)
   endif()

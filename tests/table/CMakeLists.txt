@@ -4,6 +4,7 @@ add_library(sternway_table_cases OBJECT
   assign_cases.cpp cast_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
   softmax_cases.cpp values_cases.cpp)
 sternway_warnings(sternway_table_cases)
+target_compile_options(sternway_table_cases PRIVATE ${STERNWAY_REFERENCE_FLAGS})
 target_include_directories(sternway_table_cases PUBLIC ${PROJECT_SOURCE_DIR}/include)
 # The lists of cases are slow to optimise and gain nothing from it.
 set_source_files_properties(assign_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
@@ -15,14 +16,15 @@ target_link_libraries(sternway_table PRIVATE sternway_table_cases sternway)
 
 # avx2x2 is the 16-lane text of avx512, built for AVX2.
 foreach(isa baseline avx2 avx2x2 avx512 neon)
-  add_test(NAME table.${isa} COMMAND sternway_table)
+  add_test(NAME table.${isa} COMMAND sternway_table --size $<IF:$<BOOL:${CMAKE_CROSSCOMPILING}>,small,medium>)
   set_tests_properties(table.${isa} PROPERTIES ENVIRONMENT STERNWAY_ISA=${isa} SKIP_RETURN_CODE 77)
 endforeach()
 add_test(NAME table.large COMMAND sternway_table --size large)
-set_tests_properties(table.large PROPERTIES COST 100)
+set_tests_properties(table.large PROPERTIES COST 100 LABELS slow)
 
 # An old processor traps on any instruction that has leaked out of the AVX2 or AVX-512 loops.
 find_program(STERNWAY_QEMU qemu-x86_64)
 if(STERNWAY_X86_64 AND (STERNWAY_QEMU OR STERNWAY_REQUIRE_ALL_TESTS))
   add_test(NAME table.nehalem COMMAND qemu-x86_64 -cpu Nehalem $<TARGET_FILE:sternway_table> --size small)
+  set_tests_properties(table.nehalem PROPERTIES LABELS slow)
 endif()
