@@ -70,6 +70,7 @@ NB_MODULE(_core, module) {
   python::bind_errors(module);
   python::bind_values(module);
   python::bind_operators(module);
+  python::bind_align(module);
   python::bind_blocks(module);
   python::bind_runtime(module);
   python::bind_torch_threads(module);

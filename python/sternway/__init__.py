@@ -5,6 +5,7 @@ Every array argument takes a `Tensor`, or anything with DLPack or the buffer pro
 
 # The errors that share a builtin's name stay out of __all__, so that `import *` hides no builtin.
 from sternway._core import (
+    Alignment,
     DeviceError,
     Error,
     Ragged,
@@ -15,6 +16,7 @@ from sternway._core import (
     cast,
     concat,
     concat_grad,
+    ctc_align,
     ctc_loss,
     ctc_loss_and_grad,
     ctc_loss_grad,
@@ -45,8 +47,10 @@ from sternway._core import ValueError as ValueError
 from sternway._no_grad import no_grad
 from sternway._registry import Kernel, Operator, kernels, operators
 from sternway._tensor_array import TensorArray
+from sternway._token_span import TokenSpan
 
 __all__ = [
+    "Alignment",
     "DeviceError",
     "Error",
     "Kernel",
@@ -55,11 +59,13 @@ __all__ = [
     "SelectedRows",
     "Tensor",
     "TensorArray",
+    "TokenSpan",
     "__version__",
     "assign",
     "cast",
     "concat",
     "concat_grad",
+    "ctc_align",
     "ctc_loss",
     "ctc_loss_and_grad",
     "ctc_loss_grad",

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self
 
 from sternway._tensor_array import TensorArray
+from sternway._token_span import TokenSpan
 
 class _SupportsDLPack(Protocol):
     def __dlpack_device__(self) -> Any: ...
@@ -247,6 +248,27 @@ def ctc_loss_and_grad(
     loss_grad: _Array | None = None,
     out: Sequence[_Out] | None = None,
 ) -> tuple[Tensor, Tensor]: ...
+
+@final
+class Alignment:
+    @property
+    def paths(self) -> Tensor: ...
+    @property
+    def scores(self) -> Tensor: ...
+    def spans(self, sequence: int) -> list[TokenSpan]: ...
+
+def ctc_align(
+    log_probs: _Array | Ragged,
+    targets: _Array | Ragged,
+    input_lengths: _Array | None = None,
+    target_lengths: _Array | None = None,
+    *,
+    blank: int = 0,
+    batch_first: bool = False,
+    wildcard: int | None = None,
+    wildcard_penalty: float = 1.0,
+    progress: Callable[[float], object] | None = None,
+) -> Alignment: ...
 @overload
 def ctc_loss_grad(
     saved_grad: _Structured,

@@ -1,5 +1,6 @@
 """sternway's operators on PyTorch tensors, with autograd, on the CPU and on CUDA."""
 
+from sternway.torch._align import forced_align
 from sternway.torch._ctc import CTCLoss, ctc_loss
 from sternway.torch._framing import frame, overlap_add
 from sternway.torch._patch import patch
@@ -8,6 +9,7 @@ from sternway.torch._softmax import log_softmax, logsumexp, softmax
 __all__ = [
     "CTCLoss",
     "ctc_loss",
+    "forced_align",
     "frame",
     "log_softmax",
     "logsumexp",

@@ -1,0 +1,197 @@
+#include "decode/align_search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "cpu/instruction_set.h"
+
+namespace sternway::decode {
+namespace {
+
+using cpu::kAlignBlockFrames;
+using cpu::kBlankState;
+using cpu::kLabelState;
+using cpu::kWildcardState;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr int64_t kScoresPerStep = 1 << 20;
+
+}  // namespace
+
+AlignSearch::AlignSearch(const AlignTask& task, const AlignPlan& plan, std::byte* memory)
+    : task_(task),
+      plan_(plan),
+      goal_frame_(plan.frames),
+      goal_low_(plan.labels - 1),
+      node_{plan.labels, kBlankState} {
+  plan.lay_out(memory, buffers_);
+  std::ranges::fill(task.path, -1);
+}
+
+int64_t AlignSearch::step() {
+  if (phase_ == Phase::check_scores) return check_scores();
+  return phase_ == Phase::first_pass ? first_pass() : second_pass();
+}
+
+void AlignSearch::finish(double score) {
+  *task_.score = score;
+  phase_ = Phase::done;
+}
+
+int64_t AlignSearch::check_scores() {
+  cpu::AlignFrames frames = task_.frames;
+  frames.first = static_cast<const std::byte*>(frames.first) + frame_ * frames.frame_stride * size_of(task_.dtype);
+  frames.count = std::min(frames.count - frame_, kScoresPerStep / frames.classes + 1);
+  cpu::loops<cpu::AlignLoops>().reader(task_.dtype).find_peaks(frames, buffers_.peaks + frame_);
+  for (const int64_t end = frame_ + frames.count; frame_ < end; ++frame_) {
+    ceiling_ += std::max(buffers_.peaks[frame_], 0.0);  // in this order, a NaN is kept
+  }
+
+  // Below a finite ceiling no sum is +inf, so none is NaN, which `max` would lose.
+  if (!std::isfinite(ceiling_)) {
+    finish(std::numeric_limits<double>::quiet_NaN());
+  } else if (frame_ == plan_.frames && !plan_.fits) {
+    finish(-kInfinity);
+  } else if (frame_ == plan_.frames) {
+    lattice_.emplace(task_, plan_, buffers_);
+    frame_ = 0;
+    phase_ = Phase::first_pass;
+  }
+  return frames.count * (frames.classes / kScoresPerCell);
+}
+
+// The strips that matter from frame `begin` to `end`: higher ones cannot be reached, and lower ones cannot get
+// to the goal. States that cannot get there hold wrong values, but only others of their kind depend on them.
+StripRange AlignSearch::strips_between(int64_t begin, int64_t end) const {
+  const int64_t lowest = std::max<int64_t>(goal_low_ - (goal_frame_ - begin), 0);
+  return {lowest / plan_.strip_positions, std::min(node_.position, end) / plan_.strip_positions + 1};
+}
+
+double* AlignSearch::checkpoint(int64_t window, int64_t strip) const {
+  return buffers_.checkpoints + (window * plan_.strips + strip) * plan_.strip_states;
+}
+
+double* AlignSearch::tile_input(int64_t block, int64_t strip) const {
+  const int64_t row = block - window_ * (plan_.window_frames / kAlignBlockFrames);
+  const int64_t tile = row * plan_.window_strips + strip - window_first_strip_;
+  return buffers_.tile_inputs + tile * (plan_.strip_states + kAlignBlockFrames);
+}
+
+int64_t AlignSearch::advance(bool keep_inputs) {
+  const int64_t block = frame_ / kAlignBlockFrames;
+  const int64_t frames = std::min<int64_t>(goal_frame_ - frame_, kAlignBlockFrames);
+  const StripRange strips = strips_between(frame_, frame_ + frames);
+  lattice_->advance(block, strips, keep_inputs ? tile_input(block, strips.first) : nullptr);
+  frame_ += frames;
+  return frames * (strips.end - strips.first) * plan_.strip_positions;
+}
+
+// It stops at the last window, which the second pass starts with.
+int64_t AlignSearch::first_pass() {
+  if (frame_ % plan_.window_frames == 0) {
+    const int64_t window = frame_ / plan_.window_frames;
+    if (window == plan_.windows - 1) {
+      open_window(window);
+      phase_ = Phase::second_pass;
+      return 0;
+    }
+    std::copy(lattice_->states(0), lattice_->states(plan_.strips), checkpoint(window, 0));
+  }
+  return advance(false);
+}
+
+void AlignSearch::open_window(int64_t window) {
+  window_ = window;
+  frame_ = window * plan_.window_frames;
+  const auto [first, end] = strips_between(frame_, goal_frame_);
+  window_first_strip_ = first;
+  if (window < plan_.windows - 1) {
+    std::copy(checkpoint(window, first), checkpoint(window, end), lattice_->states(first));
+  }
+}
+
+int64_t AlignSearch::second_pass() {
+  if (frame_ < goal_frame_) return advance(true);
+  if (window_ == plan_.windows - 1 && !choose_last_node()) {
+    finish(-kInfinity);
+    return 0;
+  }
+  trace_window();
+  const int64_t traced = goal_frame_ - frame_;
+  if (window_ == 0) {
+    finish_spans();
+    finish(score_);
+  } else {
+    goal_frame_ = frame_;
+    goal_low_ = node_.position;
+    open_window(window_ - 1);
+  }
+  return traced * kCellsPerFrame;
+}
+
+bool AlignSearch::choose_last_node() {
+  score_ = -kInfinity;
+  const auto consider = [&](AlignNode node) {
+    if (const double value = lattice_->value(node); value > score_) {
+      score_ = value;
+      node_ = node;
+    }
+  };
+  if (plan_.labels > 0) consider({plan_.labels - 1, kLabelState});
+  consider({plan_.labels, kBlankState});
+  if (plan_.has_wildcards) consider({plan_.labels, kWildcardState});
+  return score_ > -kInfinity;
+}
+
+void AlignSearch::trace_window() {
+  while (frame_ > window_ * plan_.window_frames) {
+    const int64_t block = (frame_ - 1) / kAlignBlockFrames;
+    const int64_t start = block * kAlignBlockFrames;
+    const int64_t strip = node_.position / plan_.strip_positions;
+    lattice_->replay(block, strip, frame_ - start, tile_input(block, strip));
+    while (frame_ > start && node_.position >= strip * plan_.strip_positions) {
+      --frame_;
+      visit(frame_, frame_ - start);
+      node_ = lattice_->predecessor(node_, frame_ - start);
+    }
+  }
+}
+
+// Frames come in falling order. Until `finish_spans`, a span's score is a sum.
+void AlignSearch::visit(int64_t frame, int64_t frame_in_block) {
+  task_.path[frame] = task_.blank;
+  if (node_.kind == kBlankState) return;
+  const double score = lattice_->score(node_, frame_in_block);
+  int64_t index = buffers_.label_indices[node_.position];
+  double sum = std::exp(score);
+  if (node_.kind == kWildcardState) {
+    // Of several wildcards in a row, the first takes the frames.
+    index = node_.position == 0 ? 0 : buffers_.label_indices[node_.position - 1] + 1;
+    // Its span runs from the first frame that is not blank to the last.
+    if (score == lattice_->score({node_.position, kBlankState}, frame_in_block)) {
+      pause_sum_ += sum;
+      return;
+    }
+    if (task_.spans[index].end != 0) sum += pause_sum_;
+    pause_sum_ = 0;
+  }
+  TokenSpan& span = task_.spans[index];
+  if (span.end == 0) span.start = span.end = frame + 1;
+  while (span.start > frame) task_.path[--span.start] = span.token;
+  span.score += sum;
+}
+
+void AlignSearch::finish_spans() {
+  int64_t previous_end = 0;
+  for (TokenSpan& span : task_.spans) {
+    if (span.end == 0) {
+      span.start = span.end = previous_end;
+    } else {
+      span.score /= static_cast<double>(span.end - span.start);
+    }
+    previous_end = span.end;
+  }
+}
+
+}  // namespace sternway::decode
