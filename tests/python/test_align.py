@@ -1,9 +1,11 @@
 """`ctc_align` against path enumeration and a plain float64 Viterbi search."""
 
 import itertools
+import json
 import os
 import platform
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,6 +60,22 @@ def check(scores, target, blank=0, penalty=1.0):
 def summary(result):
     batch = result.scores.shape[0]
     return result.paths.tolist(), result.scores.tolist(), [result.spans(b) for b in range(batch)]
+
+
+def test_the_shared_cases():
+    file = Path(__file__).parents[3] / "shared" / "cases.json"
+    if not file.exists() and os.environ.get("STERNWAY_REQUIRE_SHARED") != "1":
+        pytest.skip(f"{file} is absent")
+    cases = [case for case in json.loads(file.read_text()) if case["op"] == "ctc_align"]
+    assert cases
+    for case in cases:
+        log_probs, *integers = case["inputs"].values()
+        integers = [np.array(values, np.int64) for values in integers]
+        result = sw.ctc_align(sw.tensor(log_probs, case["dtype"]), *integers, **case["kwargs"])
+        assert result.scores.tolist() == list(map(float, case["expect"]["score"])), case["id"]
+        best_paths = case["expect"].get("path_one_of", [[[]]] * len(log_probs))
+        for path, best in zip(result.paths.tolist(), best_paths, strict=True):
+            assert path in [one + [-1] * (len(path) - len(one)) for one in best], case["id"]
 
 
 @pytest.mark.parametrize("frames", range(6))
@@ -299,9 +317,10 @@ def test_ctrl_c_ends_the_call(run_program):
     program = """
         import os, signal, threading, numpy as np, sternway as sw
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        scores = np.broadcast_to(np.float32(-1), (1_000_000, 1, 1_000_000))
         try:
             threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-            sw.ctc_align(np.broadcast_to(np.float32(-1), (3_000_000, 1, 3)), np.tile([1, 2], 750_000))
+            sw.ctc_align(scores, [1, 2])
         except KeyboardInterrupt:
             print("interrupted")
     """
