@@ -10,7 +10,8 @@
 #   make api             add new public names to the record in tests/api
 #   make lint            clang-format, ruff, mypy and clang-tidy
 #   make format          rewrite the sources as the formatters want them
-#   make bench           the CPU benchmarks; ARGS go to the Python ones
+#   make bench           the CPU scoreboard, into build/scoreboard.json; ARGS name parts and a --filter
+#   make bench-page      rewrite the CPU tables and charts of docs/performance.md from that file
 #   make package-check   install a wheel, an sdist, the git repository and the CMake package, and use each
 #   make gpu-check       tests and benchmarks on a GPU; installs nothing
 #   make clean           remove the build folders
@@ -42,7 +43,7 @@ CXX_FILES = $(shell find bench compat examples include python src tests -regex '
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: help run test quick sanitize races neon fuzz api lint format bench package-check gpu-check clean
-.PHONY: configure build configure-address python-build-tools python-test-tools
+.PHONY: bench-page configure build configure-address python-build-tools python-test-tools
 MAKEFLAGS += --no-print-directory
 
 help:
@@ -134,16 +135,13 @@ format:
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-bench: configure
+bench: configure python-test-tools
 	@$(APT) libdnnl-dev
-	@$(PIP) test peers
 	cmake --build build -j $(JOBS) --target call_overhead sternway_python
-	$(WITH_PACKAGE) $(BIN)/python bench/ctc.py $(ARGS)
-	$(WITH_PACKAGE) $(BIN)/python bench/operators.py $(ARGS)
-	$(WITH_PACKAGE) $(BIN)/python bench/frameworks.py $(ARGS)
-	$(WITH_PACKAGE) $(BIN)/python bench/frameworks.py $(ARGS)
-	build/bench/call_overhead --benchmark_min_time=0.1 --benchmark_repetitions=5 \
-	  --benchmark_enable_random_interleaving --benchmark_report_aggregates_only
+	$(WITH_PACKAGE) $(BIN)/python bench/scoreboard.py $(ARGS)
+
+bench-page: python-test-tools
+	$(BIN)/python bench/page.py $(ARGS)
 
 package-check:
 	@$(APT) $(BUILD_PACKAGES) $(PYTHON_PACKAGES) git

@@ -57,8 +57,11 @@ int main(int argc, char** argv) {
 
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
-  benchmark::AddCustomContext("sternway", std::string(version()));
-  benchmark::AddCustomContext("instruction set", std::string(instruction_set()));
+#ifdef __clang__
+  benchmark::AddCustomContext("compiler", "Clang " __clang_version__);
+#else
+  benchmark::AddCustomContext("compiler", "GCC " __VERSION__);
+#endif
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
 }

@@ -1,9 +1,11 @@
-"""CTC loss plus gradient from float32 logits: speed against peers, on two threads, and accuracy."""
+"""CTC from logits: speed against peers and a copy, the gain from a second thread, and accuracy."""
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import dataclasses
+import functools
 import importlib.util
 import threading
 from collections.abc import Iterator
@@ -11,14 +13,23 @@ from pathlib import Path
 from typing import Any
 
 import harness
+import ml_dtypes
 import numpy as np
+from harness import Goal, Row, Timing
 from numpy.typing import NDArray
 
 import sternway as sw
 
-Row = dict[str, object]
 GRADIENT_BOUND = 1e-5
-TWO_THREAD_GOAL = 1.7
+# bfloat16 keeps 8 bits of a gradient, so one rounding moves it by at most this share.
+BFLOAT16_BOUND = 2**-8
+# A peer must only show that it solves the same problem.
+PEER_BOUND = 0.05
+# optax rounds each log-probability to bfloat16, and the errors add up along a path.
+HALF_PEER_BOUND = 0.25
+LEAD_GOAL, COPY_GOAL, TWO_THREAD_GOAL = 25, 1.3, 1.7
+LARGE_ALPHABET = 1000
+SHAPE = "T, B, V, L"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,23 +38,29 @@ class Case:
     batch: int
     classes: int
     labels: int
-    goal: int | None = None
-    """How many times faster than the fastest peer sternway aims to be."""
     uneven: bool = False
     scale: int = 1
+    loss_only: bool = False
 
     def __str__(self) -> str:
         shape = f"{self.frames}, {self.batch}, {self.classes}, {self.labels}"
-        return shape + " uneven" * self.uneven + f" x{self.scale}" * (self.scale != 1)
+        shape += " uneven" * self.uneven + f" x{self.scale}" * (self.scale != 1)
+        return shape + " loss only" * self.loss_only
 
 
+TYPICAL_CASES = [
+    Case(150, 32, 28, 40),
+    Case(500, 32, 32, 150),
+    Case(2000, 4, 32, 600),
+    Case(400, 32, 1024, 80),
+    Case(150, 32, 5000, 20),
+    Case(80, 128, 6625, 12),
+]
 SPEED_CASES = [
-    Case(150, 32, 28, 40, goal=10),
-    Case(500, 32, 32, 150, goal=20),
-    Case(2000, 4, 32, 600, goal=15),
-    Case(400, 32, 1024, 80, goal=20),
-    Case(150, 32, 5000, 20, goal=12),
-    Case(80, 128, 6625, 12, goal=12),
+    *TYPICAL_CASES,
+    Case(25, 256, 97, 8),
+    Case(1000, 1, 32, 300),
+    Case(400, 1, 1024, 80),
     Case(50, 64, 11, 5),
     Case(263, 13, 47, 71),
     Case(997, 3, 129, 211),
@@ -52,10 +69,29 @@ SPEED_CASES = [
     Case(200, 16, 1024, 40, uneven=True),
     Case(150, 32, 28, 40, scale=30),
     Case(200, 16, 1024, 40, scale=30),
+    Case(150, 32, 28, 40, loss_only=True),
+    Case(200, 16, 1024, 40, loss_only=True),
 ]
-THREAD_CASES = [case for case in SPEED_CASES if case.classes < 100]
+# optax compiles for seconds for each shape, dtype and thread count, so only some shapes run in them all.
+BFLOAT16_CASES = [
+    Case(150, 32, 28, 40),
+    Case(400, 32, 1024, 80),
+    Case(150, 32, 5000, 20),
+    Case(25, 256, 97, 8),
+    Case(150, 32, 28, 40, loss_only=True),
+]
+THREADED_CASES = [
+    *BFLOAT16_CASES,
+    Case(500, 32, 32, 150),
+    Case(1000, 1, 32, 300),
+    Case(400, 1, 1024, 80),
+    Case(500, 16, 32, 150, uneven=True),
+]
+SPEED_UP_CASES = [case for case in SPEED_CASES if case.classes < 100 and not case.loss_only]
 ACCURACY_CASES = [
-    Case(frames, 1, 32, frames // 20, scale=scale) for frames in (200, 2000, 20000) for scale in (1, 10, 100)
+    Case(frames, 1, 32, frames // 20, scale=scale)
+    for frames in (200, 600, 2000, 6000, 20000)
+    for scale in (1, 10, 100)
 ]
 
 
@@ -70,23 +106,40 @@ class Batch:
         share = random.permutation(np.linspace(1, 0.3 if case.uneven else 1, case.batch))
         self.frames = np.ceil(share * case.frames).astype(np.int32)
         self.labels = np.ceil(share * case.labels).astype(np.int32)
+        self.loss_only = case.loss_only
+
+    def astype(self, dtype: Any) -> Batch:
+        other = copy.copy(self)
+        other.logits = self.logits.astype(dtype)
+        return other
+
+    def moved_bytes(self) -> int:
+        """Padding is not read, but its gradient is written."""
+        read = int(self.frames.sum()) * self.logits[0, 0].nbytes
+        return read if self.loss_only else read + self.logits.nbytes
+
+
+# Every contender gives the losses and the gradient, or with `loss_only` just the losses, in a sequence.
 
 
 def with_sternway(batch: Batch) -> harness.Call:
-    return lambda: sw.ctc_loss_and_grad(batch.logits, batch.targets, batch.frames, batch.labels)
+    arguments = (batch.logits, batch.targets, batch.frames, batch.labels)
+    if batch.loss_only:
+        return lambda: [sw.ctc_loss(*arguments)]
+    return lambda: sw.ctc_loss_and_grad(*arguments)
 
 
 def with_pytorch(batch: Batch, dtype: str = "float32") -> harness.Call:
     import torch
 
-    torch.set_num_threads(1)
-    logits = torch.tensor(batch.logits, dtype=getattr(torch, dtype), requires_grad=True)
+    torch.set_num_threads(harness.thread_limit())
+    logits = torch.tensor(batch.logits, dtype=getattr(torch, dtype), requires_grad=not batch.loss_only)
     targets, frames, labels = map(torch.tensor, (batch.targets, batch.frames, batch.labels))
 
     def call() -> Any:
         log_probs = logits.log_softmax(-1)
         loss = torch.nn.functional.ctc_loss(log_probs, targets, frames, labels, reduction="none")
-        return loss.detach(), torch.autograd.grad(loss.sum(), logits)[0]
+        return [loss] if batch.loss_only else [loss.detach(), torch.autograd.grad(loss.sum(), logits)[0]]
 
     return call
 
@@ -104,8 +157,9 @@ def optax_arguments(batch: Batch) -> tuple[NDArray[Any], ...]:
     )
 
 
-def with_optax(batch: Batch) -> harness.Call:
-    """Gets its logits batch first, as it wants them, and so gives its gradient that way."""
+@functools.cache
+def _jitted_optax(loss_only: bool) -> Any:
+    """Kept, so that cases of one shape compile once."""
     import jax
     import optax  # type: ignore[import-untyped]
 
@@ -113,8 +167,15 @@ def with_optax(batch: Batch) -> harness.Call:
         loss, pull_back = jax.vjp(lambda x: optax.ctc_loss(x, *rest), logits)
         return loss, pull_back(jax.numpy.ones_like(loss))[0]
 
+    return jax.jit((lambda *arguments: [optax.ctc_loss(*arguments)]) if loss_only else loss_and_grad)
+
+
+def with_optax(batch: Batch) -> harness.Call:
+    """Gets its logits batch first, as it wants them, and so gives its gradient that way."""
+    import jax
+
     arguments = jax.device_put(optax_arguments(batch), jax.devices("cpu")[0])
-    compiled = jax.jit(loss_and_grad)
+    compiled = _jitted_optax(batch.loss_only)
     return lambda: [result.block_until_ready() for result in compiled(*arguments)]
 
 
@@ -130,7 +191,7 @@ def with_warp_ctc(batch: Batch) -> harness.Call:
     library = ctypes.CDLL(str(Path(paddle.origin).parent / "libs" / "libwarpctc.so"))
     _, count, classes = batch.logits.shape
     sizes = (batch.labels.ctypes, batch.frames.ctypes, classes, count)
-    options = _WarpCtcOptions(threads=1)
+    options = _WarpCtcOptions(threads=harness.thread_limit())
 
     workspace_bytes = ctypes.c_size_t()
     if status := library.get_workspace_size(*sizes, options, ctypes.byref(workspace_bytes)):
@@ -138,12 +199,12 @@ def with_warp_ctc(batch: Batch) -> harness.Call:
     workspace = np.empty(workspace_bytes.value, np.uint8)
     targets = batch.targets[~_padding(batch.labels, batch.targets.shape[1])]
     loss, grad = np.empty(count, np.float32), np.zeros_like(batch.logits)
-    before = (batch.logits.ctypes, grad.ctypes, targets.ctypes)
+    before = (batch.logits.ctypes, None if batch.loss_only else grad.ctypes, targets.ctypes)
 
     def call() -> Any:
         if status := library.compute_ctc_loss(*before, *sizes, loss.ctypes, workspace.ctypes, options):
             raise SystemExit(f"warp-ctc's compute_ctc_loss gave status {status}")
-        return loss, grad
+        return [loss] if batch.loss_only else [loss, grad]
 
     return call
 
@@ -151,29 +212,69 @@ def with_warp_ctc(batch: Batch) -> harness.Call:
 PEERS = {"PyTorch": with_pytorch, "optax": with_optax, "warp-ctc": with_warp_ctc}
 
 
-def race(case: Case, options: harness.Options) -> tuple[Row, Row]:
-    """A row of times and a row of gradient errors."""
+def compare(what: str, answer: Any, truth: Any, bound: float | None, batch_first: bool = False) -> float:
+    """Ends the run if the answer is off by more than `bound`, and gives the error of its last array."""
+    for name, array, expected in zip(("loss", "gradient"), map(np.asarray, answer), truth, strict=False):
+        array = array.swapaxes(0, 1) if batch_first and name == "gradient" else array
+        if bound is None:
+            error = harness.largest_error(array, expected)
+        else:
+            error = harness.require_close(f"{what}: the {name}", array, expected, bound)
+    return error
+
+
+def speed_row(case: Case, ours: Timing, peers: dict[str, Timing], plain_copy: Timing) -> Row:
+    lead = min(peer.median for peer in peers.values()) / ours.median
+    copies = ours.median / plain_copy.median
+    goal = Goal(f"{LEAD_GOAL}x the peers", lead / LEAD_GOAL)
+    if case.classes >= LARGE_ALPHABET:
+        goal = Goal(f"{goal.aim} or {COPY_GOAL} copies", max(goal.score, COPY_GOAL / copies))
+    times = {"sternway": ours, **peers, "copy": plain_copy}
+    return {SHAPE: str(case), **times, "times faster": lead, "copies": copies, "goal": goal}
+
+
+def race(case: Case, options: harness.Options) -> dict[str, Row]:
+    """A row for each table that the case has a place in."""
     batch = Batch(case)
-    errors: Row = {"T, B, V, L": str(case)}
-
-    def check(results: dict[str, Any]) -> None:
-        true_loss, true_grad = map(np.asarray, with_pytorch(batch, "float64")())
-        for name, result in results.items():
-            loss, grad = map(np.asarray, result)
-            grad = grad.swapaxes(0, 1) if name == "optax" else grad
-            errors[name] = harness.largest_error(grad, true_grad)
-            # A peer must only show that it solves the same problem. On large logits its answer may
-            # be wrong altogether, which the table of errors then shows.
-            if name == "sternway" or case.scale == 1:
-                bound = GRADIENT_BOUND if name == "sternway" else 0.05
-                harness.require_close(f"{case}: the loss of {name}", loss, true_loss, bound)
-                harness.require_close(f"{case}: the gradient of {name}", grad, true_grad, bound)
-
     calls = {name: make(batch) for name, make in {"sternway": with_sternway, **PEERS}.items()}
-    times = harness.measure(calls, options, check)
-    lead = min(times[peer].median for peer in PEERS) / times["sternway"].median
-    goal = None if case.goal is None else f"{case.goal}: {harness.verdict(lead >= case.goal)}"
-    return {"T, B, V, L": str(case), **times, "times faster": lead, "goal": goal}, errors
+    calls |= harness.copies(batch.moved_bytes())
+    half = batch.astype(ml_dtypes.bfloat16) if case in BFLOAT16_CASES else None
+    if half is not None:
+        calls |= {"half sternway": with_sternway(half), "half optax": with_optax(half)}
+        calls |= harness.copies(half.moved_bytes(), "half copy")
+    errors: Row = {SHAPE: str(case)}
+
+    def check(answers: dict[str, Any]) -> None:
+        truth = [np.asarray(x) for x in with_pytorch(batch, "float64")()]
+        errors["sternway"] = compare(f"{case}: sternway", answers["sternway"], truth, GRADIENT_BOUND)
+        # On large logits a peer's answer may be wrong altogether, which the table of errors then shows.
+        bound = PEER_BOUND if case.scale == 1 else None
+        for name in PEERS:
+            errors[name] = compare(f"{case}: {name}", answers[name], truth, bound, name == "optax")
+        if half is not None:
+            # Rounded logits are another problem, which the float32 kernel, just checked, solves.
+            truth = [np.asarray(x) for x in with_sternway(half.astype(np.float32))()]
+            for name, bound in (("sternway", BFLOAT16_BOUND), ("optax", HALF_PEER_BOUND)):
+                errors[f"{name} in bfloat16"] = compare(
+                    f"{case}: {name} in bfloat16", answers[f"half {name}"], truth, bound, name == "optax"
+                )
+
+    times = harness.measure(calls, options, check, before_turn=harness.settle)
+    peers = {name: times[name] for name in PEERS}
+    rows = {"float32": speed_row(case, times["sternway"], peers, harness.copy_time(times))}
+    if half is not None:
+        ours = times["half sternway"]
+        peers = {"float32 peers": peers[harness.fastest(peers, PEERS)], "optax": times["half optax"]}
+        rows["bfloat16"] = speed_row(case, ours, peers, harness.copy_time(times, "half copy"))
+        if options.threads == 1:
+            gain = times["sternway"].median / ours.median
+            rows["bfloat16"] |= {
+                "times float32's speed": gain,
+                "half goal": Goal("no slower than float32", gain),
+            }
+    if options.threads == 1 and not case.loss_only:
+        rows["errors"] = errors
+    return rows
 
 
 def thread_row(case: Case, options: harness.Options) -> Row:
@@ -201,14 +302,8 @@ def thread_row(case: Case, options: harness.Options) -> Row:
     one = times["one thread"].median
     ceiling = 2 * repeats * one / times.pop("two callers").median
     gain = one / times["two threads"].median
-    met = harness.verdict(gain >= TWO_THREAD_GOAL)
-    return {
-        "T, B, V, L": str(case),
-        **times,
-        "speed-up": gain,
-        f"goal {TWO_THREAD_GOAL}": met,
-        "ceiling": ceiling,
-    }
+    goal = Goal(f"{TWO_THREAD_GOAL}x one thread", gain / TWO_THREAD_GOAL)
+    return {SHAPE: str(case), **times, "speed-up": gain, "ceiling": ceiling, "goal": goal}
 
 
 def accuracy_row(case: Case) -> Row:
@@ -217,45 +312,60 @@ def accuracy_row(case: Case) -> Row:
     ours, theirs = (
         harness.largest_error(np.asarray(make(batch)()[1]), truth) for make in (with_sternway, with_pytorch)
     )
-    met = harness.verdict(ours <= GRADIENT_BOUND)
-    return {"T, B, V, L": str(case), "sternway": ours, "PyTorch": theirs, f"goal {GRADIENT_BOUND}": met}
+    goal = Goal(f"an error of {GRADIENT_BOUND}", GRADIENT_BOUND / ours)
+    return {
+        SHAPE: str(case),
+        "T": case.frames,
+        "scale": case.scale,
+        "sternway": ours,
+        "PyTorch": theirs,
+        "goal": goal,
+    }
+
+
+NOTES = {
+    "float32": "Loss plus gradient. warp-ctc and the copy write into reused buffers; the others allocate.\n"
+    "'uneven' lengths are 30% to 100% of the full ones, and 'x30' scales the logits.",
+    "bfloat16": "The copy writes into a reused buffer; sternway and optax allocate.\n"
+    "Only optax takes bfloat16, so the fastest float32 peer counts too, with nothing added for conversion.",
+    "errors": "The largest gradient error of those calls, against PyTorch in float64.\n"
+    "In bfloat16 it is against sternway's float32 gradient of the rounded logits.",
+}
 
 
 def main() -> None:
     options = harness.parse_options(
-        f"{__doc__} Cases have names like 'speed 150, 32, 28, 40', 'threads ...' and 'accuracy ...'."
+        f"{__doc__} Cases have names like 'speed 150, 32, 28, 40', 'threads ...' and 'accuracy ...'.",
+        threaded=True,
     )
 
     def selected(section: str, cases: list[Case]) -> Iterator[Case]:
         return (case for case in cases if options.selects(f"{section} {case}"))
 
-    harness.limit_threads(1)
-    sw.set_num_threads(1)
+    harness.limit_threads(options.threads)
+    sw.set_num_threads(options.threads)
     report = harness.Report(
         options,
         ("torch", "jax", "optax", "paddlepaddle"),
+        threads=options.threads,
         instruction_set=sw.instruction_set(),
         sternway=sw.__version__,
     )
-    races = [race(case, options) for case in selected("speed", SPEED_CASES)]
-    report.table(
-        "Loss plus gradient on one thread. warp-ctc writes into reused buffers; the others allocate.\n"
-        "'uneven' lengths are 30% to 100% of the full ones, and 'x30' scales the logits.",
-        (times for times, _ in races),
-    )
-    report.table(
-        "Largest gradient error of those calls, against PyTorch in float64.",
-        (errors for _, errors in races),
-    )
-    report.table(
-        "Largest float32 gradient error on long input, against PyTorch in float64.",
-        map(accuracy_row, selected("accuracy", ACCURACY_CASES)),
-    )
-    if harness.available_cores() >= 2:
-        harness.limit_threads(2)
+    cases = SPEED_CASES if options.threads == 1 else THREADED_CASES
+    races = [race(case, options) for case in selected("speed", cases)]
+    for title, notes in NOTES.items():
+        report.table(title, (rows[title] for rows in races if title in rows), notes)
+    if options.threads == 1:
         report.table(
-            "sternway on two threads, with the same result as on one.",
-            (thread_row(case, options) for case in selected("threads", THREAD_CASES)),
+            "accuracy",
+            map(accuracy_row, selected("accuracy", ACCURACY_CASES)),
+            "The largest float32 gradient error on long input, against PyTorch in float64.",
+        )
+    if options.threads == 2:
+        report.table(
+            "second thread",
+            (thread_row(case, options) for case in selected("threads", SPEED_UP_CASES)),
+            "sternway alone, with the same bits on two threads as on one.",
         )
 
 

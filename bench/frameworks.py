@@ -9,6 +9,7 @@ from typing import Any
 import ctc
 import harness
 import numpy as np
+from harness import Goal, Row
 
 import sternway as sw
 
@@ -79,26 +80,24 @@ def jax_calls(batch: ctc.Batch) -> Calls:
 FRAMEWORKS = {"PyTorch": (torch_calls, 20), "Paddle": (paddle_calls, 8), "JAX": (jax_calls, 5)}
 
 
-def race(framework: str, case: ctc.Case, options: harness.Options) -> ctc.Row:
-    make_calls, goal = FRAMEWORKS[framework]
-    batch = ctc.Batch(case)
+def true_answer(batch: ctc.Batch) -> tuple[Any, Any]:
+    losses, grads = map(np.asarray, ctc.with_pytorch(batch, "float64")())
+    weights = 1 / (batch.labels * len(batch.labels))
+    return losses @ weights, grads * weights[:, None]
 
-    def check(results: dict[str, Any]) -> None:
-        losses, grads = map(np.asarray, ctc.with_pytorch(batch, "float64")())
-        weights = 1 / (batch.labels * case.batch)
-        true_loss, true_grad = losses @ weights, grads * weights[:, None]
-        for name, result in results.items():
-            loss, grad = map(np.asarray, result)
-            grad = grad.swapaxes(0, 1) if framework == "JAX" else grad
-            # The framework must only show that it solves the same problem.
-            bound = 0.05 if name == OWN else ctc.GRADIENT_BOUND
-            harness.require_close(f"{framework} {case}: the loss of {name}", loss, true_loss, bound)
-            harness.require_close(f"{framework} {case}: the gradient of {name}", grad, true_grad, bound)
+
+def race(framework: str, case: ctc.Case, batch: ctc.Batch, truth: Any, options: harness.Options) -> Row:
+    make_calls, goal = FRAMEWORKS[framework]
+
+    def check(answers: dict[str, Any]) -> None:
+        for name, answer in answers.items():
+            bound = ctc.PEER_BOUND if name == OWN else ctc.GRADIENT_BOUND
+            ctc.compare(f"{framework} {case}: {name}", answer, truth, bound, framework == "JAX")
 
     times = harness.measure(make_calls(batch), options, check)
-    row: ctc.Row = {"T, B, V, L": str(case), OWN: times[OWN], "sternway": times["sternway"]}
+    row: Row = {ctc.SHAPE: str(case), OWN: times[OWN], "sternway": times["sternway"]}
     lead = times[OWN].median / times["sternway"].median
-    row |= {"times faster": lead, f"goal {goal}": harness.verdict(lead >= goal)}
+    row |= {"times faster": lead, "goal": Goal(f"{goal}x its own", lead / goal)}
     if drop_in := times.get("drop-in"):
         row |= {"drop-in": drop_in, "drop-in, times faster": times[OWN].median / drop_in.median}
     return row
@@ -114,10 +113,17 @@ def main() -> None:
         instruction_set=sw.instruction_set(),
         sternway=sw.__version__,
     )
-    print("The loss is the mean, on one thread. PyTorch's 'drop-in' leaves log_softmax to PyTorch.")
-    for framework in FRAMEWORKS:
-        cases = [case for case in ctc.SPEED_CASES if case.goal and options.selects(f"{framework} {case}")]
-        report.table(f"Forward and backward in {framework}.", (race(framework, c, options) for c in cases))
+    tables: dict[str, list[Row]] = {framework: [] for framework in FRAMEWORKS}
+    for case in ctc.TYPICAL_CASES:
+        if chosen := [framework for framework in FRAMEWORKS if options.selects(f"{framework} {case}")]:
+            batch = ctc.Batch(case)
+            truth = true_answer(batch)
+            for framework in chosen:
+                tables[framework].append(race(framework, case, batch, truth, options))
+    for framework, rows in tables.items():
+        notes = "Forward and backward of the mean loss, on one thread. All sides allocate."
+        drop_in = " 'drop-in' leaves log_softmax to PyTorch." * (framework == "PyTorch")
+        report.table(framework, rows, notes + drop_in)
 
 
 if __name__ == "__main__":

@@ -9,24 +9,33 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
+import functools
 import importlib.metadata
-import json
 import os
 import platform
 import re
-import statistics
+import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import results
 from numpy.typing import ArrayLike
+from results import Goal as Goal
+from results import Row as Row
+from results import Timing as Timing
+from results import verdict as verdict
 
 Call = Callable[[], Any]
 
 # Long enough that the clock and the first, cache-cold call of a fast contender do not count.
 _SAMPLE_SECONDS = 0.02
+# No swing of the machine could make a peer this many times behind another the fastest.
+_HOPELESS = 8
+# Longer than a scheduler tick, at which the time of other running threads is counted.
+_PAUSE_SECONDS = 0.005
 _ALLOWED_CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -36,23 +45,42 @@ class Options:
     rounds: int = 3
     seconds: float = 0.5
     json: Path | None = None
+    threads: int = 1
 
     def selects(self, case: str) -> bool:
         return re.search(self.filter, case) is not None
 
 
-def parse_options(description: str | None) -> Options:
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"is {text}, but must be at least 1")
+    return int(text)
+
+
+def _pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
+
+
+def option_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--filter", default="", help="run the cases whose name matches this regex")
-    parser.add_argument("--rounds", type=int, default=Options.rounds, help="least rounds per case")
+    parser.add_argument("--filter", type=_pattern, default="", help="run the cases that match this regex")
+    parser.add_argument("--rounds", type=_positive, default=Options.rounds, help="least rounds per case")
     parser.add_argument(
         "--seconds", type=float, default=Options.seconds, help="least time per case, in seconds"
     )
-    parser.add_argument("--json", type=Path, help="also write the results to this file")
-    options = Options(**vars(parser.parse_args()))
-    if options.rounds < 1:
-        parser.error(f"--rounds is {options.rounds}, but must be at least 1")
-    return options
+    parser.add_argument("--json", type=Path, help="keep the results in this file, beside other parts'")
+    return parser
+
+
+def parse_options(description: str | None, threaded: bool = False) -> Options:
+    """A `threaded` script also takes `--threads`, since XLA's pools keep their size for a whole process."""
+    parser = option_parser(description)
+    if threaded:
+        parser.add_argument("--threads", type=_positive, default=1, help="threads for every contender")
+    return Options(**vars(parser.parse_args()))
 
 
 def available_cores() -> int:
@@ -70,29 +98,35 @@ def limit_threads(count: int) -> None:
     for library in ("OMP", "MKL", "OPENBLAS", "STERNWAY"):
         os.environ[f"{library}_NUM_THREADS"] = str(count)
     os.environ["NPROC"] = os.environ["PJRT_NPROC"] = str(count)  # the size of XLA's pools
+    os.environ["FLAGS_paddle_num_threads"] = str(count)  # noqa: SIM112
+    os.environ["KMP_BLOCKTIME"] = "5"  # in ms; `settle` would wait out the default of 200 at every turn
     for thread in os.listdir("/proc/self/task"):
         with contextlib.suppress(ProcessLookupError):  # it may have just ended
             os.sched_setaffinity(int(thread), _ALLOWED_CORES[-count:])
 
 
-@dataclasses.dataclass(frozen=True)
-class Timing:
-    """Seconds per call. `spread` is the interquartile range as a fraction of the median."""
+def thread_limit() -> int:
+    """The count last given to `limit_threads`."""
+    return len(os.sched_getaffinity(0))
 
-    median: float
-    spread: float
-    rounds: int
 
-    @classmethod
-    def of(cls, samples: Sequence[float]) -> Timing:
-        low, high = np.percentile(samples, [25, 75])
-        median = statistics.median(samples)
-        return cls(median, float(high - low) / median, len(samples))
+def settle(_: str = "") -> None:
+    """Waits until the last contender's workers stop spinning, or they would take a core from the next."""
+    if thread_limit() == 1:
+        return
+    for _pause in range(100):
+        before = time.process_time()
+        time.sleep(_PAUSE_SECONDS)
+        if time.process_time() - before < _PAUSE_SECONDS / 4:
+            return
 
-    def __str__(self) -> str:
-        units = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"))
-        scale, unit = next((u for u in units if self.median >= 0.9995 * u[0]), (1e-9, "ns"))
-        return f"{self.median / scale:.3g} {unit} ±{self.spread / 2:.0%}"
+
+def _age_allocator() -> None:
+    """glibc keeps freed blocks for reuse only up to the largest size yet freed, and at most 32 MiB.
+
+    Freeing one of that size spares the peers page faults that a long-running program would not have.
+    """
+    np.empty(2**25 - 2**13, np.uint8)
 
 
 def _sample(call: Call, wait: Call) -> float:
@@ -116,47 +150,83 @@ def measure(
     check: Callable[[dict[str, Any]], object],
     wait: Call = lambda: None,
     before_turn: Callable[[str], object] = lambda name: None,
+    rivals: Iterable[Collection[str]] = (),
 ) -> dict[str, Timing]:
     """Times the calls in turns, so that a busy spell of the machine slows them all alike.
 
     Each runs once first, as a warm-up, and `check` gets those results by name; it raises if they
     disagree. `wait` blocks until queued work has finished, for calls that run on a device.
     `before_turn` gets the name of the call whose turn is next, and is not timed.
+    `rivals` are groups of which only the fastest counts; one far behind in the first round is not run again.
     """
-    results = {}
+    _age_allocator()
+    answers = {}
     for name, call in calls.items():
         before_turn(name)
-        results[name] = call()
-    check(results)
-    del results
+        answers[name] = call()
+    check(answers)
+    del answers
 
     samples: dict[str, list[float]] = {name: [] for name in calls}
+    running = dict(calls)
     rounds, deadline = 0, time.perf_counter() + options.seconds
     while rounds < options.rounds or time.perf_counter() < deadline:
-        for name, call in calls.items():
+        for name, call in running.items():
             before_turn(name)
             samples[name].append(_sample(call, wait))
+        for group in rivals if rounds == 0 else ():
+            first = {name: samples[name][0] for name in group if name in calls}
+            for name, seconds in first.items():
+                if seconds > max(_SAMPLE_SECONDS, _HOPELESS * min(first.values())):
+                    del running[name]
         rounds += 1
     return {name: Timing.of(values) for name, values in samples.items()}
 
 
+def copies(moved_bytes: int, name: str = "copy") -> dict[str, Call]:
+    """Plain copies that read and write `moved_bytes` in all, into a reused buffer. The fastest one counts."""
+    source = np.ones(moved_bytes // 2, np.uint8)
+    target = np.ones_like(source)
+    calls: dict[str, Call] = {name: functools.partial(np.copyto, target, source)}
+    if thread_limit() > 1:
+        import torch
+
+        words = [torch.from_numpy(x[: len(x) // 4 * 4].view(np.float32)) for x in (target, source)]
+        calls[f"{name}, threaded"] = functools.partial(torch.Tensor.copy_, *words)
+    return calls
+
+
+def fastest(times: Mapping[str, Timing], names: Iterable[str]) -> str:
+    """Of those `names` that were timed."""
+    return min((name for name in names if name in times), key=lambda name: times[name].median)
+
+
+def copy_time(times: Mapping[str, Timing], name: str = "copy") -> Timing:
+    return times[fastest(times, (name, f"{name}, threaded"))]
+
+
 def largest_error(actual: ArrayLike, expected: ArrayLike) -> float:
-    return float(np.abs(np.subtract(actual, expected, dtype=np.float64)).max(initial=0))
+    """NaN if any difference is. It works in blocks, since full-size temporaries cost more than the race."""
+    blocks = np.nditer(
+        [np.asarray(actual), np.asarray(expected)],
+        ["external_loop", "buffered", "zerosize_ok"],
+        op_dtypes=[np.float64, np.float64],
+        casting="unsafe",
+        buffersize=2**14,
+    )
+    return float(np.max([np.abs(got - wanted).max() for got, wanted in blocks], initial=0))
 
 
-def require_close(what: str, actual: ArrayLike, expected: ArrayLike, tolerance: float) -> None:
-    """Ends the run unless `actual` is within `tolerance` times the largest expected magnitude."""
+def require_close(what: str, actual: ArrayLike, expected: ArrayLike, tolerance: float) -> float:
+    """Gives the largest error, or ends the run if it is over `tolerance` times the largest expected size."""
     got, wanted = np.asarray(actual), np.asarray(expected)
     if got.shape != wanted.shape:
         raise SystemExit(f"{what} has shape {got.shape}, but should have {wanted.shape}")
     error = largest_error(got, wanted)
-    bound = tolerance * float(np.abs(wanted).max(initial=0))
+    bound = tolerance * max(float(wanted.max(initial=0)), -float(wanted.min(initial=0)))
     if not error <= bound:  # written so that a NaN fails
         raise SystemExit(f"{what} is off by {error:.3g}, but may be off by at most {bound:.3g}")
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
+    return error
 
 
 def _processor() -> str:
@@ -164,23 +234,25 @@ def _processor() -> str:
     return model[1] if model else platform.machine()
 
 
-def _text(cell: object) -> str:
-    if cell is None:
-        return "-"
-    return f"{cell:.3g}" if isinstance(cell, float) else str(cell)
+def part_name(script: str, threads: int) -> str:
+    return script if threads == 1 else f"{script}-{threads}"
 
 
 class Report:
     """Prints the machine and Markdown tables, and keeps the same in the file given by `--json`.
 
-    The header holds the versions of the installed `packages` and any further `facts`.
+    The header holds the versions of the installed `packages` and any further `facts`. In the file, a whole
+    run replaces the script's earlier tables, and a filtered run only the rows that it measured.
     """
 
     def __init__(self, options: Options, packages: Iterable[str] = (), **facts: object) -> None:
         self._path = options.json
-        self._tables: dict[str, Sequence[Mapping[str, object]]] = {}
+        self._part = part_name(Path(sys.argv[0]).stem, options.threads)
+        earlier = {} if self._path is None else results.load(self._path).get(self._part, {})
+        self._tables: dict[str, Any] = earlier.get("tables", {}) if options.filter else {}
         self._header: dict[str, object] = {
             "processor": _processor(),
+            "cores": available_cores(),
             **facts,
             "python": platform.python_version(),
             **{name: importlib.metadata.version(name) for name in ("numpy", *packages)},
@@ -188,20 +260,15 @@ class Report:
         print("; ".join(f"{key.replace('_', ' ')} {value}" for key, value in self._header.items()))
         print("Times are medians, ± half the interquartile range.", flush=True)
 
-    def table(self, title: str, rows: Iterable[Mapping[str, object]]) -> None:
-        """A row maps column names to cells. Nothing is printed if there are no rows."""
-        rows = list(rows)
-        if not rows:
+    def table(self, title: str, rows: Iterable[Mapping[str, object]], notes: str = "") -> None:
+        """A row maps column names to cells, its name first. Nothing is printed if there are no rows."""
+        new = [dict(row) for row in rows]
+        if not new:
             return
-        columns = list(dict.fromkeys(column for row in rows for column in row))
-        lines = [columns, *([_text(row.get(column)) for column in columns] for row in rows)]
-        widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-        lines.insert(1, ["-" * width for width in widths])
-        print(f"\n{title}\n")
-        for line in lines:
-            print("|", " | ".join(map(str.ljust, line, widths)), "|", flush=True)
+        print("", f"{title}. {notes}" if notes else title, "", results.markdown(new), sep="\n", flush=True)
 
-        self._tables[title] = rows
+        old = self._tables.get(title)
+        self._tables[title] = {"notes": notes, "rows": results.merged(old["rows"], new) if old else new}
         if self._path is not None:
-            results = {"machine": self._header, "tables": self._tables}
-            self._path.write_text(json.dumps(results, indent=1, default=dataclasses.asdict) + "\n")
+            part = {"machine": self._header, "tables": self._tables}
+            results.save(self._path, results.load(self._path) | {self._part: part})

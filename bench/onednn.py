@@ -1,6 +1,7 @@
 """The few oneDNN 2 primitives that the operator benchmark races, through the C interface.
 
-Each function gives a call that writes into one reused array and returns it.
+Each function gives a call that writes into one reused array and returns it. It raises NotImplementedError
+if oneDNN has no kernel for the dtype on this processor.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ Array = NDArray[Any]
 # From dnnl_types.h.
 _DATA_TYPES = {"float16": 1, "bfloat16": 2, "float32": 3}
 _CPU, _IN_ORDER, _FORWARD_TRAINING = 1, 1, 64
+_UNIMPLEMENTED = 3
 _SRC, _DST, _DIFF_SRC, _DIFF_DST, _MULTIPLE_SRC = 1, 17, 129, 145, 1024
 _MemoryDescriptor = ctypes.c_int64 * 87
 _OperationDescriptor = ctypes.c_int64 * 1024  # larger than any
@@ -46,7 +48,10 @@ def version() -> str | None:
 
 
 def _run(function: str, *arguments: object) -> None:
-    if status := getattr(_library(), f"dnnl_{function}")(*arguments):
+    status = getattr(_library(), f"dnnl_{function}")(*arguments)
+    if status == _UNIMPLEMENTED:
+        raise NotImplementedError(f"oneDNN's {function}")
+    if status:
         raise SystemExit(f"oneDNN's {function} gave status {status}")
 
 
@@ -96,21 +101,22 @@ def _bind(descriptor: ctypes.c_void_p, arrays: dict[int, Array], result: int) ->
     return call
 
 
-def _softmax_descriptor(x: Array, axis: int) -> ctypes.c_void_p:
+def _softmax_descriptor(x: Array, axis: int, kind: str) -> ctypes.c_void_p:
     operation = _OperationDescriptor()
-    _run("softmax_forward_desc_init", operation, _FORWARD_TRAINING, _describe(x), axis % x.ndim)
+    _run(f"{kind}_forward_desc_init", operation, _FORWARD_TRAINING, _describe(x), axis % x.ndim)
     return _create("primitive_desc", operation, None, _engine(), None)
 
 
-def softmax(x: Array, axis: int) -> Call:
-    return _bind(_softmax_descriptor(x, axis), {_SRC: x, _DST: np.zeros_like(x)}, _DST)
+def softmax(x: Array, axis: int, kind: str) -> Call:
+    """`kind` is 'softmax' or 'logsoftmax'."""
+    return _bind(_softmax_descriptor(x, axis, kind), {_SRC: x, _DST: np.zeros_like(x)}, _DST)
 
 
-def softmax_grad(x: Array, out_grad: Array, axis: int) -> Call:
+def softmax_grad(x: Array, out_grad: Array, axis: int, kind: str) -> Call:
     operation = _OperationDescriptor()
-    _run("softmax_backward_desc_init", operation, _describe(x), _describe(x), axis % x.ndim)
-    descriptor = _create("primitive_desc", operation, None, _engine(), _softmax_descriptor(x, axis))
-    arrays = {_DST: softmax(x, axis)(), _DIFF_DST: out_grad, _DIFF_SRC: np.zeros_like(x)}
+    _run(f"{kind}_backward_desc_init", operation, _describe(x), _describe(x), axis % x.ndim)
+    descriptor = _create("primitive_desc", operation, None, _engine(), _softmax_descriptor(x, axis, kind))
+    arrays = {_DST: softmax(x, axis, kind)(), _DIFF_DST: out_grad, _DIFF_SRC: np.zeros_like(x)}
     return _bind(descriptor, arrays, _DIFF_SRC)
 
 
