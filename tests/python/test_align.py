@@ -173,7 +173,9 @@ def test_another_blank(blank):
     scores, target = random_case(4, 70, 20, wildcards=2)
     target = [0 if token == blank % 6 else token for token in target]
     check(scores, target, blank % 6)
-    results = (sw.ctc_align(scores[:, None], [target], blank=b, wildcard=6) for b in (blank % 6, blank % 6 - 6))
+    results = (
+        sw.ctc_align(scores[:, None], [target], blank=b, wildcard=6) for b in (blank % 6, blank % 6 - 6)
+    )
     assert summary(next(results)) == summary(next(results))
 
 

@@ -1,0 +1,165 @@
+"""Forced alignment of float32 log-probabilities: speed against torchaudio, and time and memory for an hour."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+import harness
+import numpy as np
+
+import sternway as sw
+
+Row = dict[str, object]
+HOUR_SECONDS = 10
+HOUR_MEGABYTES = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    frames: int
+    batch: int
+    classes: int
+    labels: int
+    goal: int | None = None
+    """How many times faster than torchaudio sternway aims to be."""
+    wildcards: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.frames}, {self.batch}, {self.classes}, {self.labels}" + " wildcards" * self.wildcards
+
+
+SPEED_CASES = [
+    Case(30_000, 1, 32, 9_000, goal=10),
+    Case(3_000, 1, 32, 900),
+    Case(500, 32, 32, 150),
+    Case(150, 32, 28, 40),
+    Case(400, 32, 1024, 80),
+    Case(150, 32, 5000, 20),
+]
+HOUR_CASES = [Case(180_000, 1, 32, 54_000), Case(180_000, 1, 32, 54_000, wildcards=True)]
+THREAD_CASES = [Case(500, 32, 32, 150), Case(10_000, 8, 32, 3_000)]
+
+
+class Batch:
+    """Noisy scores [B, T, V] that favour one planted path of each target."""
+
+    def __init__(self, case: Case) -> None:
+        random = np.random.default_rng(0)
+        self.targets = random.integers(1, case.classes, (case.batch, case.labels))
+        self.planted = np.zeros((case.batch, case.frames), np.int64)
+        for path, target in zip(self.planted, self.targets, strict=True):
+            path[2 * np.sort(random.choice(case.frames // 2, case.labels, replace=False))] = target
+        logits = random.standard_normal((case.batch, case.frames, case.classes), np.float32)
+        np.put_along_axis(logits, self.planted[:, :, None], 5, axis=2)
+        self.log_probs = sw.log_softmax(logits).numpy()
+        self.wildcard = case.classes
+        if case.wildcards:  # one between every two words of five labels
+            self.targets = np.insert(self.targets, range(0, case.labels + 1, 5), self.wildcard, axis=1)
+
+    def align(self) -> sw.Alignment:
+        return sw.ctc_align(self.log_probs, self.targets, batch_first=True, wildcard=self.wildcard)
+
+    def require_no_worse(self, ours: sw.Alignment, paths: Any, whose: str) -> None:
+        """Ends the run unless our paths spell their targets, and score as stated and no worse than `paths`."""
+        own_paths = ours.paths.numpy()
+        for path, target in zip(own_paths, self.targets, strict=True):
+            spelled = path[(np.diff(path, prepend=0) != 0) & (path != 0)]
+            if not np.array_equal(spelled, target[target != self.wildcard]):
+                raise SystemExit("sternway's path does not spell its target")
+        # cumsum adds in order, as the search does.
+        own, other = (
+            np.take_along_axis(self.log_probs, p[:, :, None], 2).cumsum(1, np.float64)[:, -1, 0]
+            for p in (own_paths, np.asarray(paths))
+        )
+        harness.require_close("sternway's score", ours.scores.numpy(), own, 0)
+        if (own < other).any():
+            raise SystemExit(f"sternway's path is less probable than {whose}")
+
+
+def speed_row(case: Case, options: harness.Options) -> Row:
+    import torch
+    from torchaudio.functional import forced_align
+
+    batch = Batch(case)
+    log_probs, targets = torch.from_numpy(batch.log_probs), torch.from_numpy(batch.targets)
+    sequences = list(zip(log_probs.split(1), targets.split(1), strict=True))
+    times = harness.measure(
+        {"sternway": batch.align, "torchaudio": lambda: [forced_align(*pair)[0] for pair in sequences]},
+        options,
+        lambda got: batch.require_no_worse(got["sternway"], torch.cat(got["torchaudio"]), "torchaudio's"),
+    )
+    ratio = times["torchaudio"].median / times["sternway"].median
+    goal = None if case.goal is None else f"{case.goal}x {harness.verdict(ratio >= case.goal)}"
+    return {"T, B, V, L": str(case), **times, "speed-up": ratio, "goal": goal}
+
+
+def megabytes(field: str) -> float:
+    (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) * 1024 / 1e6
+
+
+def hour_row(case: Case, options: harness.Options) -> Row:
+    batch = Batch(case)
+    sw.empty_cache()
+    Path("/proc/self/clear_refs").write_text("5")  # restarts the peak from what is resident now
+    before = megabytes("VmRSS")
+    peaks = []
+
+    def check(results: dict[str, Any]) -> None:
+        peaks.append(megabytes("VmHWM") - before)
+        batch.require_no_worse(results["sternway"], batch.planted, "the planted one")
+
+    time = harness.measure({"sternway": batch.align}, options, check)["sternway"]
+    met = harness.verdict(time.median < HOUR_SECONDS and peaks[0] < HOUR_MEGABYTES)
+    goal = f"{HOUR_SECONDS} s and {HOUR_MEGABYTES} MB {met}"
+    return {"T, B, V, L": str(case), "sternway": time, "peak MB": peaks[0], "goal": goal}
+
+
+def thread_row(case: Case, options: harness.Options) -> Row:
+    batch = Batch(case)
+    threads = {"1 thread": 1, "2 threads": 2}
+    times = harness.measure(
+        dict.fromkeys(threads, batch.align),
+        options,
+        lambda got: harness.require_close("the path", got["2 threads"].paths, got["1 thread"].paths, 0),
+        before_turn=lambda name: sw.set_num_threads(threads[name]),
+    )
+    return {
+        "T, B, V, L": str(case),
+        **times,
+        "speed-up": times["1 thread"].median / times["2 threads"].median,
+    }
+
+
+def main() -> None:
+    options = harness.parse_options(
+        f"{__doc__} Cases have names like 'speed 500, 32, 32, 150', 'hour ...' and 'threads ...'."
+    )
+    harness.limit_threads(1)
+    sw.set_num_threads(1)
+    report = harness.Report(
+        options, ("torch", "torchaudio"), instruction_set=sw.instruction_set(), sternway=sw.__version__
+    )
+
+    def table(title: str, section: str, cases: list[Case], row: Any) -> None:
+        report.table(title, (row(case, options) for case in cases if options.selects(f"{section} {case}")))
+
+    table(
+        "Alignment of an hour on one thread. The peak is what the call adds to the resident memory.",
+        "hour",
+        HOUR_CASES,
+        hour_row,
+    )
+    table(
+        "Alignment on one thread. torchaudio takes one sequence at a time.", "speed", SPEED_CASES, speed_row
+    )
+    if harness.available_cores() >= 2:
+        harness.limit_threads(2)
+        table("Alignment on two threads, with the same paths as on one.", "threads", THREAD_CASES, thread_row)
+
+
+if __name__ == "__main__":
+    main()
