@@ -1,5 +1,5 @@
 add_executable(sternway_unit
-  errors_test.cpp memory_test.cpp property_test.cpp registry_test.cpp table_test.cpp tape_test.cpp
+  align_test.cpp errors_test.cpp memory_test.cpp property_test.cpp registry_test.cpp table_test.cpp tape_test.cpp
   threads_test.cpp outside_operators.cpp support.cpp
   "$<FILTER:$<TARGET_OBJECTS:sternway_table_cases>,EXCLUDE,/main[.]cpp>")
 sternway_internal_target(sternway_unit)
