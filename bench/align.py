@@ -1,4 +1,4 @@
-"""Forced alignment of float32 log-probabilities: speed against torchaudio, and time and memory for an hour."""
+"""Forced alignment of float32 scores: speed against torchaudio, and time and memory for an hour."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class Batch:
         return sw.ctc_align(self.log_probs, self.targets, batch_first=True, wildcard=self.wildcard)
 
     def require_no_worse(self, ours: sw.Alignment, paths: Any, whose: str) -> None:
-        """Ends the run unless our paths spell their targets, and score as stated and no worse than `paths`."""
+        """Our paths must spell their targets, have the stated scores, and be no worse than `paths`."""
         own_paths = ours.paths.numpy()
         for path, target in zip(own_paths, self.targets, strict=True):
             spelled = path[(np.diff(path, prepend=0) != 0) & (path != 0)]

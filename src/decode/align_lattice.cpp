@@ -16,7 +16,8 @@ using cpu::kAlignWildcardRow;
 constexpr double kImpossible = -std::numeric_limits<double>::infinity();
 
 // Entering a wildcard costs as much as this many frames of it. Without that cost one long gap would be no
-// cheaper than several short ones, and the words beside it would scatter to wherever the gap has their letters.
+// cheaper than several short ones, and the words beside it would scatter to wherever the gap has their
+// letters.
 constexpr double kEntryFrames = 10;
 
 }  // namespace
@@ -37,7 +38,7 @@ void AlignLattice::read_target() {
   const int64_t positions = plan_.strips * plan_.strip_positions;
   std::fill_n(buffers_.rows, positions, kAlignBlankRow);
   std::fill_n(buffers_.row_starts, positions, kAlignBlankRow * kAlignRowStride);
-  std::fill_n(buffers_.repeats, positions, 0);
+  std::fill_n(buffers_.skips, positions, 0);
   std::fill_n(buffers_.entries, positions, kImpossible);
   std::fill_n(buffers_.row_of_class, plan_.classes, kAlignBlankRow);
 
@@ -59,7 +60,7 @@ void AlignLattice::read_target() {
     if (row == kAlignBlankRow) row = add_row(++last_row, token);
     buffers_.rows[position] = row;
     buffers_.row_starts[place(position)] = int64_t{row} * kAlignRowStride;
-    buffers_.repeats[place(position)] = position > 0 && buffers_.rows[position - 1] == row ? -1 : 0;
+    buffers_.skips[place(position)] = position > 0 && buffers_.rows[position - 1] == row ? kImpossible : 0;
     buffers_.label_indices[position++] = index;
   }
   buffers_.label_indices[position] = static_cast<std::int32_t>(task_.spans.size());
@@ -69,7 +70,8 @@ void AlignLattice::load_scores(int64_t block, StripRange strips) {
   if (block == loaded_block_) return;
   const int64_t start = block * kAlignBlockFrames;
   cpu::AlignFrames frames = task_.frames;
-  frames.first = static_cast<const std::byte*>(frames.first) + start * frames.frame_stride * size_of(task_.dtype);
+  frames.first =
+      static_cast<const std::byte*>(frames.first) + start * frames.frame_stride * size_of(task_.dtype);
   frames.count = std::min<int64_t>(frames.count - start, kAlignBlockFrames);
   const auto gather = [&](const std::int32_t* rows, int64_t count) {
     loops_.reader(task_.dtype).gather(frames, buffers_.class_of_row, rows, count, buffers_.emissions);
@@ -95,12 +97,19 @@ void AlignLattice::load_scores(int64_t block, StripRange strips) {
 
 cpu::AlignTile AlignLattice::tile(int64_t strip, int64_t frames, double* states, double* edge) const {
   const int64_t first = strip * plan_.strip_positions;
-  return {buffers_.emissions, buffers_.row_starts + first, buffers_.repeats + first, buffers_.entries + first,
-          states, edge, frames, buffers_.history};
+  return {buffers_.emissions,
+          buffers_.row_starts + first,
+          buffers_.skips + first,
+          buffers_.entries + first,
+          states,
+          edge,
+          frames,
+          buffers_.history};
 }
 
 double AlignLattice::value(AlignNode node) const {
-  return states(node.position / plan_.strip_positions)[node.kind * plan_.strip_positions + slot(node.position)];
+  return states(node.position /
+                plan_.strip_positions)[node.kind * plan_.strip_positions + slot(node.position)];
 }
 
 void AlignLattice::advance(int64_t block, StripRange strips, double* inputs) {

@@ -18,8 +18,8 @@ struct StripRange {
   int64_t end;
 };
 
-/// A sequence's target as the vector loops read it, its current states, and the scores of one block of frames.
-/// cpu/loops/align.h has the recursion.
+/// A sequence's target as the vector loops read it, its current states, and the scores of one block of
+/// frames. cpu/loops/align.h has the recursion.
 class AlignLattice {
  public:
   /// Before the first frame. The plan must fit, and the peaks must be in their buffer.
@@ -76,13 +76,14 @@ inline AlignNode AlignLattice::predecessor(AlignNode node, int64_t frame) const 
   const auto at = [&](AlignState kind) { return before[kind * plan_.strip_positions + slot(position)]; };
   const double below = slot(position) == 0 ? replayed_edge_[frame] : before[slot(position - 1)];
   const bool from_below = below > at(kBlankState);
-  const AlignNode arrival = from_below ? AlignNode{position - 1, kLabelState} : AlignNode{position, kBlankState};
+  const AlignNode arrival =
+      from_below ? AlignNode{position - 1, kLabelState} : AlignNode{position, kBlankState};
   const double arrived = from_below ? below : at(kBlankState);
 
   if (node.kind == kBlankState) return arrival;
   const double entry = buffers_.entries[place(position)];
   if (node.kind == kWildcardState) return arrived + entry > at(kWildcardState) ? arrival : node;
-  const bool repeats = buffers_.repeats[place(position)] != 0;
+  const bool repeats = buffers_.skips[place(position)] != 0;
   AlignNode best = repeats ? AlignNode{position, kBlankState} : arrival;
   double best_value = repeats ? at(kBlankState) : arrived;
   // A wildcard is taken only if it gains something.

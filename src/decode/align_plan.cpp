@@ -82,7 +82,7 @@ int64_t AlignPlan::lay_out(std::byte* memory, AlignBuffers& buffers) const {
   place(buffers.rows, positions);
   place(buffers.label_indices, labels + 1);
   place(buffers.row_starts, positions);
-  place(buffers.repeats, positions);
+  place(buffers.skips, positions);
   place(buffers.entries, positions);
   place(buffers.states, strips, strip_states);
   place(buffers.edge, kAlignBlockFrames);

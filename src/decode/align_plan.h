@@ -38,7 +38,7 @@ struct AlignBuffers {
   std::int32_t* label_indices;
   /// By slot, as `cpu::AlignTile` describes them.
   int64_t* row_starts;
-  int64_t* repeats;
+  double* skips;
   double* entries;
   double* states;
   double* edge;

@@ -27,7 +27,8 @@ STERNWAY_INLINE void transpose_emissions(const AlignTile& tile, Doubles (*by_fra
   for (int v = 0; v < kVectors; ++v) {
     const double* rows[kWidth];
     STERNWAY_UNROLL
-    for (int lane = 0; lane < kWidth; ++lane) rows[lane] = tile.emissions + tile.row_starts[v * kWidth + lane];
+    for (int lane = 0; lane < kWidth; ++lane)
+      rows[lane] = tile.emissions + tile.row_starts[v * kWidth + lane];
 #pragma GCC unroll 2
     for (int64_t t = 0; t < frames; t += 2) {
       const Doubles even = load_frame_pairs<kWidth>(rows, t);
@@ -38,16 +39,13 @@ STERNWAY_INLINE void transpose_emissions(const AlignTile& tile, Doubles (*by_fra
   }
 }
 
-constexpr int lane_below(int lane) { return (lane + kWidth - 1) % kWidth; }
-constexpr int first_lane_of_second(int lane) { return lane == 0 ? kWidth : lane; }
-
 template <bool Wildcards, bool Record>
 void run_tile(const AlignTile& tile) {
   constexpr int kKinds = Wildcards ? 3 : 2;
   Doubles label_scores[kAlignBlockFrames][kVectors];
   transpose_emissions(tile, label_scores);
 
-  const auto [emissions, row_starts, repeats, entries, states, edge, frames, history] = tile;
+  const auto [emissions, row_starts, skips, entries, states, edge, frames, history] = tile;
   Doubles label[kVectors];
   Doubles blank[kVectors];
   Doubles wildcard[kVectors] = {};
@@ -68,15 +66,16 @@ void run_tile(const AlignTile& tile) {
 
   for (int64_t t = 0; t < frames; ++t) {
     if constexpr (Record) store_states(history + t * kKinds * kVectors * kWidth);
-    const Doubles rotated = shuffle<kWidth, lane_below>(label[kVectors - 1], label[kVectors - 1]);
-    const Doubles below_first = shuffle<kWidth, first_lane_of_second>(rotated, broadcast<Doubles>(edge[t]));
-    if constexpr (!Record) edge[t] = rotated[0];
+    const Doubles below_first =
+        shuffle<kWidth, lanes_from<kWidth - 1>>(broadcast<Doubles>(edge[t]), label[kVectors - 1]);
+    if constexpr (!Record) edge[t] = label[kVectors - 1][kWidth - 1];
     const auto blank_score = broadcast<Doubles>(emissions[kAlignBlankRow * kAlignRowStride + t]);
     // Downwards, so that each vector still finds the one below as it was.
     STERNWAY_UNROLL
     for (int v = kVectors - 1; v >= 0; --v) {
-      const Doubles arrived = max(blank[v], v == 0 ? below_first : label[v - 1]);
-      Doubles source = load_bits<Int64s>(repeats + v * kWidth) < 0 ? blank[v] : arrived;
+      const Doubles below = v == 0 ? below_first : label[v - 1];
+      const Doubles arrived = max(blank[v], below);
+      Doubles source = max(blank[v], below + load(skips + v * kWidth));
       if constexpr (Wildcards) {
         source = max(source, wildcard[v]);
         wildcard[v] = max(wildcard[v], arrived + load(entries + v * kWidth)) +
@@ -149,7 +148,8 @@ void gather(const AlignFrames& frames, const std::int32_t* class_of_row, const s
   for (; t + kRun <= count; t += kRun) {
     copy.template operator()<kRun>(source + t * frame_stride, emissions + t, frame_stride, class_stride);
   }
-  for (; t < count; ++t) copy.template operator()<1>(source + t * frame_stride, emissions + t, 0, class_stride);
+  for (; t < count; ++t)
+    copy.template operator()<1>(source + t * frame_stride, emissions + t, 0, class_stride);
 }
 
 template <class T>

@@ -6,7 +6,7 @@
 //   arrived     = max(blank[i], label[i - 1])
 //   blank[i]    = arrived + the blank's score
 //   wildcard[i] = max(wildcard[i], arrived + entry[i]) + the wildcard's score
-//   label[i]    = max(label[i], wildcard[i], repeats[i] ? blank[i] : arrived) + the label's score
+//   label[i]    = max(label[i], wildcard[i], blank[i], label[i - 1] + skip[i]) + the label's score
 //
 // A tile is a strip of positions over a block of frames, and its states stay in registers throughout.
 #include <cstdint>
@@ -21,7 +21,8 @@ inline constexpr int kAlignBlockFrames = 64;
 /// needs a value from another lane. Position p of a strip is at slot p % 4 * lanes + p / 4 of its arrays.
 inline constexpr int kAlignStripVectors = 4;
 
-/// The emission table has a row of a block's frames per class. The padding spreads rows over the cache's sets.
+/// The emission table has a row of a block's frames per class. The padding spreads rows over the cache's
+/// sets.
 inline constexpr int kAlignRowStride = kAlignBlockFrames + 8;
 inline constexpr int kAlignBlankRow = 0;
 inline constexpr int kAlignWildcardRow = 1;
@@ -33,8 +34,8 @@ struct AlignTile {
   const double* emissions;
   /// By slot: where the label's row starts in `emissions`.
   const std::int64_t* row_starts;
-  /// By slot: -1 if the label equals the one before, otherwise 0.
-  const std::int64_t* repeats;
+  /// By slot: 0, or -inf if the label equals the one before and so must follow a blank.
+  const double* skips;
   /// By slot: minus the cost of entering the wildcard, or -inf where there is none.
   const double* entries;
   /// Before the first frame, and then after the last.
