@@ -3,13 +3,15 @@ add_compile_options(${STERNWAY_FUZZED_FLAGS})
 # Everything but the CUDA kernels and the list of built-ins, so that the tests can link it with those kernels
 # compiled for the host.
 add_library(sternway_core OBJECT
-  base/dims.cpp base/names.cpp base/overlap.cpp
+  base/backends.cpp base/dims.cpp base/names.cpp base/overlap.cpp
   runtime/context.cpp runtime/cores.cpp runtime/devices.cpp runtime/host_allocator.cpp runtime/profiler.cpp
   runtime/registry.cpp runtime/staging.cpp runtime/thread_pool.cpp
+  plugin/block_cache.cpp plugin/composed.cpp plugin/ctc.cpp plugin/launch.cpp plugin/library.cpp plugin/loader.cpp
+  plugin/operators.cpp plugin/runtime.cpp
   tensor/tensor.cpp tensor/values.cpp tensor/watch.cpp
   autograd/backward.cpp autograd/tape.cpp
   ops/add.cpp ops/assign.cpp ops/cast.cpp ops/concat.cpp ops/ctc_checks.cpp ops/ctc_loss.cpp ops/frame.cpp
-  ops/logsumexp.cpp ops/operator.cpp ops/softmax.cpp ops/sum_rows.cpp ops/transfer.cpp
+  ops/logsumexp.cpp ops/operator.cpp ops/round_trip.cpp ops/softmax.cpp ops/sum_rows.cpp ops/transfer.cpp
   decode/align.cpp decode/align_lattice.cpp decode/align_plan.cpp decode/align_search.cpp)
 sternway_internal_target(sternway_core)
 set_source_files_properties(base/names.cpp PROPERTIES COMPILE_DEFINITIONS STERNWAY_VERSION="${PROJECT_VERSION}")
@@ -26,7 +28,7 @@ target_sources(sternway PRIVATE ${core_objects})
 target_compile_features(sternway PUBLIC cxx_std_20)
 target_include_directories(sternway PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(sternway PRIVATE Threads::Threads)
+target_link_libraries(sternway PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(sternway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 if(STERNWAY_WITH_CUDA)

@@ -406,7 +406,7 @@ typedef struct sternway_plugin {
 #endif
 
 /* The one entry point. It sets `*plugin` and does nothing else, as the host has yet to check the version.
- * `host_version` lets one library serve hosts of several versions. */
+ * `host_version` lets one library serve hosts of several versions; STERNWAY_NOT_SUPPORTED refuses it. */
 STERNWAY_PLUGIN_EXPORT sternway_status sternway_plugin_entry(uint32_t host_version,
                                                              const sternway_plugin** plugin,
                                                              sternway_error* error);

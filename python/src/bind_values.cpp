@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/backends.h"
 #include "bindings.h"
 #include "call.h"
 #include "export.h"
@@ -179,7 +180,9 @@ nb::object make_tensor(handle data, handle dtype, handle device, handle requires
     return to_object(source.set_requires_grad(leaf));
   }
   return to_object(call.run([&] {
-    const Tensor placed = target == kMeta ? source.to(kMeta) : source;
+    // A plug-in need not have a cast.
+    const bool moves_first = target == kMeta || (target == kCpu && is_plugin(source.device().backend));
+    const Tensor placed = moves_first ? source.to(target) : source;
     return Tensor(
         (wanted == placed.dtype() ? placed : cast(placed, wanted)).to(target).set_requires_grad(leaf));
   }));

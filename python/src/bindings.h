@@ -7,6 +7,7 @@ namespace sternway::python {
 void bind_align(nb::module_& module);
 void bind_blocks(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_plugins(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_torch_threads(nb::module_& module);
 void bind_values(nb::module_& module);

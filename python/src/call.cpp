@@ -1,5 +1,6 @@
 #include "call.h"
 
+#include "base/backends.h"
 #include "blocks.h"
 #include "import.h"
 #include "sternway/ops.h"
@@ -108,7 +109,8 @@ void Call::order_streams() {
 }
 
 bool Call::is_long() const {
-  return long_ || (device_ == kCpu ? elements_ >= kElementsOfALongCall : waits_for_all_);
+  // A plug-in may compile, or compute, before it returns.
+  return long_ || is_plugin(device_.backend) || (device_ == kCpu ? elements_ >= kElementsOfALongCall : waits_for_all_);
 }
 
 Call::Scopes::Scopes(Call& call) {

@@ -11,6 +11,7 @@ namespace sternway::python::dlpack {
 inline constexpr std::int32_t kHost = 1;
 inline constexpr std::int32_t kCuda = 2;
 inline constexpr std::int32_t kCudaPinnedHost = 3;
+inline constexpr std::int32_t kExtension = 12;
 inline constexpr std::int32_t kCudaManaged = 13;
 
 inline constexpr std::uint64_t kReadOnly = 1;

@@ -1,5 +1,6 @@
 #include "export.h"
 
+#include "base/backends.h"
 #include "blocks.h"
 #include "call.h"
 #include "dlpack.h"
@@ -72,6 +73,7 @@ struct Exported {
 
 std::pair<std::int32_t, std::int32_t> place_of(Device device) {
   if (device == kMeta) throw nb::buffer_error("__dlpack__: the tensor is on meta, so it has no elements");
+  if (is_plugin(device.backend)) return {dlpack::kExtension, device.index};
   return {device == kCpu ? dlpack::kHost : dlpack::kCuda, device.index};
 }
 
@@ -147,6 +149,10 @@ nb::object to_dlpack(nb::handle tensor, nb::handle stream, nb::handle max_versio
   Tensor source = call.input("self", tensor);
   place_of(source.device());  // refuses meta
   const Device target = requested_device(call["dl_device"], dl_device, source.device());
+  if (is_plugin(target.backend)) {
+    throw nb::buffer_error(
+        join("__dlpack__: the tensor is on ", target, ", whose buffers no other library can read; call .to('cpu') first").c_str());
+  }
   const Dims version = max_version.is_none() ? Dims() : to_dims(call["max_version"], max_version);
   const bool versioned = !version.empty() && version[0] >= 1;
   const std::int64_t consumer =

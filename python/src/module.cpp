@@ -4,7 +4,7 @@
 #include <string>
 
 #include "bindings.h"
-#include "sternway/error.h"
+#include "sternway/plugin_host.h"
 
 namespace sternway::python {
 namespace {
@@ -15,26 +15,47 @@ struct ErrorClasses {
   PyObject* type;
   PyObject* memory;
   PyObject* device;
+  PyObject* plugin;
+  PyObject* plugin_not_found;
+  PyObject* invalid_plugin;
+  PyObject* plugin_version;
+  PyObject* plugin_start;
 };
+
+/// A path, or a driver's message, need not be UTF-8.
+void set_error(PyObject* type, std::string_view message) {
+  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
+  if (text.is_valid()) PyErr_SetObject(type, text.ptr());
+}
 
 void translate(const std::exception_ptr& thrown, void* payload) {
   const auto& classes = *static_cast<const ErrorClasses*>(payload);
   try {
     std::rethrow_exception(thrown);
   } catch (const ValueError& error) {
-    PyErr_SetString(classes.value, error.what());
+    set_error(classes.value, error.what());
   } catch (const TypeError& error) {
-    PyErr_SetString(classes.type, error.what());
+    set_error(classes.type, error.what());
   } catch (const MemoryError& error) {
-    PyErr_SetString(classes.memory, error.what());
+    set_error(classes.memory, error.what());
+  } catch (const PluginNotFoundError& error) {
+    set_error(classes.plugin_not_found, error.what());
+  } catch (const InvalidPluginError& error) {
+    set_error(classes.invalid_plugin, error.what());
+  } catch (const PluginVersionError& error) {
+    set_error(classes.plugin_version, error.what());
+  } catch (const PluginStartError& error) {
+    set_error(classes.plugin_start, error.what());
+  } catch (const PluginError& error) {
+    set_error(classes.plugin, error.what());
   } catch (const DeviceError& error) {
-    PyErr_SetString(classes.device, error.what());
+    set_error(classes.device, error.what());
   } catch (const Error& error) {
-    PyErr_SetString(classes.base, error.what());
+    set_error(classes.base, error.what());
   } catch (const std::bad_alloc&) {
-    PyErr_SetString(classes.memory, "the host is out of memory");
+    set_error(classes.memory, "the host is out of memory");
   } catch (const std::length_error&) {
-    PyErr_SetString(classes.memory, "a list of that length does not fit in memory");
+    set_error(classes.memory, "a list of that length does not fit in memory");
   }
 }
 
@@ -55,6 +76,14 @@ void bind_errors(nb::module_& module) {
   classes.type = add("TypeError", also(PyExc_TypeError), "An argument has a wrong type, dtype or layout.");
   classes.memory = add("MemoryError", also(PyExc_MemoryError), "Memory ran out; the library stays usable.");
   classes.device = add("DeviceError", also(PyExc_RuntimeError), "A device is missing, or its driver failed.");
+  classes.plugin = add("PluginError", classes.device, "A plug-in did not load; nothing has been registered.");
+  classes.plugin_not_found =
+      add("PluginNotFoundError", nb::make_tuple(nb::handle(classes.plugin), nb::handle(PyExc_FileNotFoundError)),
+          "There is no file at a plug-in's path.");
+  classes.invalid_plugin = add("InvalidPluginError", classes.plugin, "A file is not a valid plug-in.");
+  classes.plugin_version =
+      add("PluginVersionError", classes.plugin, "A plug-in was built for another version of the interface.");
+  classes.plugin_start = add("PluginStartError", classes.plugin, "A plug-in failed to start.");
   nb::register_exception_translator(translate, &classes);
 }
 
@@ -72,6 +101,7 @@ NB_MODULE(_core, module) {
   python::bind_operators(module);
   python::bind_align(module);
   python::bind_blocks(module);
+  python::bind_plugins(module);
   python::bind_runtime(module);
   python::bind_torch_threads(module);
 }

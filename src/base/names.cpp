@@ -22,12 +22,6 @@ DType parse_dtype(std::string_view name) {
   fail<TypeError>("dtype", "'", name, "' is not one of ", known);
 }
 
-std::string_view name_of(Backend backend) {
-  static constexpr std::array<std::string_view, 3> kNames{"cpu", "meta", "cuda"};
-  const auto index = static_cast<std::size_t>(backend);
-  return index < kNames.size() ? kNames[index] : "unknown";
-}
-
 std::string_view name_of(Layout layout) {
   static constexpr std::array<std::string_view, 4> kNames{"dense", "ragged", "selected_rows", "any"};
   const auto index = static_cast<std::size_t>(layout);

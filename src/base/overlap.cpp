@@ -1,19 +1,35 @@
 #include "base/overlap.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <vector>
 
+#include "base/backends.h"
 #include "base/loop_nest.h"
 
 namespace sternway {
 namespace {
+
+/// Where a view's first element lies. Each of a plug-in's buffers is an address space of its own.
+struct Address {
+  std::uintptr_t space;
+  std::uintptr_t byte;
+
+  friend auto operator<=>(const Address&, const Address&) = default;
+};
+
+Address address_of(const View& view) {
+  const auto buffer = reinterpret_cast<std::uintptr_t>(view.buffer);
+  const auto offset = static_cast<std::uintptr_t>(view.offset);
+  return is_plugin(view.device.backend) ? Address{buffer, offset} : Address{0, buffer + offset};
+}
 
 struct ByteRange {
   std::uintptr_t begin;
   std::uintptr_t end;
 };
 
-ByteRange byte_range(const View& view) {
-  const auto first = reinterpret_cast<std::uintptr_t>(view.data());
+ByteRange byte_range(const View& view, std::uintptr_t first) {
   const int64_t size = size_of(view.dtype);
   ByteRange range{first, first + static_cast<std::uintptr_t>(size)};
   for (int axis = 0; axis < view.rank(); ++axis) {
@@ -27,7 +43,7 @@ ByteRange byte_range(const View& view) {
 }  // namespace
 
 bool same_elements(const View& a, const View& b) {
-  if (a.data() != b.data() || a.device != b.device || size_of(a.dtype) != size_of(b.dtype) ||
+  if (address_of(a) != address_of(b) || a.device != b.device || size_of(a.dtype) != size_of(b.dtype) ||
       a.shape != b.shape) {
     return false;
   }
@@ -38,10 +54,30 @@ bool same_elements(const View& a, const View& b) {
 }
 
 bool may_overlap(const View& a, const View& b) {
-  if (a.device != b.device) return false;
-  const ByteRange first = byte_range(a);
-  const ByteRange second = byte_range(b);
+  const Address at_a = address_of(a);
+  const Address at_b = address_of(b);
+  if (a.device != b.device || at_a.space != at_b.space) return false;
+  const ByteRange first = byte_range(a, at_a.byte);
+  const ByteRange second = byte_range(b, at_b.byte);
   return first.begin < second.end && second.begin < first.end;
+}
+
+std::optional<std::pair<std::size_t, std::size_t>> find_certain_overlap(std::span<const View* const> views) {
+  std::vector<std::pair<Address, std::size_t>> order;
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    if (views[i] != nullptr && views[i]->numel() > 0) order.emplace_back(address_of(*views[i]), i);
+  }
+  std::sort(order.begin(), order.end());
+  // Until two contiguous views overlap, the latest of them is the one that reaches furthest.
+  std::optional<std::size_t> contiguous;
+  for (std::size_t k = 0; k < order.size(); ++k) {
+    const std::size_t index = order[k].second;
+    if (k > 0 && order[k - 1].first == order[k].first) return std::pair(order[k - 1].second, index);
+    if (!views[index]->is_contiguous()) continue;
+    if (contiguous && may_overlap(*views[*contiguous], *views[index])) return std::minmax(*contiguous, index);
+    contiguous = index;
+  }
+  return std::nullopt;
 }
 
 bool may_overlap_itself(const View& view) {

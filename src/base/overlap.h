@@ -1,5 +1,9 @@
 #pragma once
 
+#include <optional>
+#include <span>
+#include <utility>
+
 #include "sternway/view.h"
 
 namespace sternway {
@@ -9,6 +13,10 @@ bool same_elements(const View& a, const View& b);
 
 /// False only if the views certainly share no byte.
 bool may_overlap(const View& a, const View& b);
+
+/// The indices, the lower first, of two views that start at one address, or that are contiguous and share a
+/// byte. Strided views may interleave without sharing an element. The views are on one device, or null.
+std::optional<std::pair<std::size_t, std::size_t>> find_certain_overlap(std::span<const View* const> views);
 
 /// False only if every index of the view certainly has an element of its own.
 bool may_overlap_itself(const View& view);

@@ -7,6 +7,7 @@
 #include "base/check.h"
 #include "base/overlap.h"
 #include "ops/builtin.h"
+#include "ops/round_trip.h"
 #include "ops/small_vector.h"
 #include "runtime/profiler.h"
 #include "runtime/staging.h"
@@ -49,27 +50,27 @@ const Tensor& leading_input(const OperatorDefinition& op, std::span<const Tensor
   return *leader;
 }
 
-/// Null on `kMeta`, which accepts whatever some real back end does.
+/// Null on `kMeta`, which accepts whatever some real back end does, and for a round trip through the CPU.
 Kernel kernel_for(const detail::OperatorEntry& entry, const Tensor& leader) {
   const Backend backend = leader.device().backend;
   const auto find = [&](Backend on) { return entry.find(on, leader.layout(), leader.dtype()); };
   if (const Kernel kernel = find(backend)) return kernel;
-  if (backend == Backend::meta && std::any_of(kBackends.begin(), kBackends.end(), find)) return nullptr;
+  if (backend == Backend::meta) {
+    for (std::size_t other = 0; other < backend_count(); ++other) {
+      if (find(static_cast<Backend>(other)) != nullptr) return nullptr;
+    }
+  }
+  if (may_round_trip(entry, leader)) return nullptr;
   entry.fail_for_missing_kernel(backend, leader.layout(), leader.dtype());
 }
 
-/// Strided views may interleave without sharing an element, so only a certain overlap is refused.
-void check_outs_apart(std::string_view op, std::span<const Tensor> outs) {
-  for (std::size_t i = 1; i < outs.size(); ++i) {
-    for (std::size_t j = 0; j < i && outs[i].defined(); ++j) {
-      if (!outs[j].defined() || outs[j].device() == kMeta || !may_overlap(outs[i].view(), outs[j].view()))
-        continue;
-      const View& a = outs[i].view();
-      const View& b = outs[j].view();
-      if (a.data() == b.data() || (a.is_contiguous() && b.is_contiguous())) {
-        fail(op, "out[", i, "] shares memory with out[", j, "], but results must not overlap");
-      }
-    }
+void check_outs_apart(std::string_view op, std::span<const Tensor> outs, Device device) {
+  const auto given = [&](const Tensor& out) { return out.defined() && out.device() == device; };
+  if (device == kMeta || std::count_if(outs.begin(), outs.end(), given) < 2) return;
+  std::vector<const View*> views;
+  for (const Tensor& out : outs) views.push_back(given(out) ? &out.view() : nullptr);
+  if (const auto pair = find_certain_overlap(views)) {
+    fail(op, "out[", pair->second, "] shares memory with out[", pair->first, "], but results must not overlap");
   }
 }
 
@@ -180,9 +181,16 @@ void Operator::apply(std::span<const Tensor> inputs, const Attributes& attribute
   });
   const auto results = result_storage.span();
 
-  check_outs_apart(op.name, outputs);
+  if (outputs.size() > 1) check_outs_apart(op.name, outputs, context.device);
   const auto node = detail::begin_node(op, inputs, attributes);
-  if (kernel != nullptr) run_kernel(op, kernel, context, inputs, attributes, specs, outputs, results);
+  bool done = kernel != nullptr || context.device == kMeta;
+  try {
+    if (kernel != nullptr) run_kernel(op, kernel, context, inputs, attributes, specs, outputs, results);
+  } catch (const UnservedCall& refusal) {
+    if (!may_round_trip(*entry_, leader)) fail<TypeError>(op.name, refusal.what());
+    done = false;
+  }
+  if (!done) naming_failures(op.name, [&] { round_trip(*this, context, inputs, attributes, results); });
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].defined() && results[i].defined()) {
       // Whatever produced the old contents no longer describes the tensor.

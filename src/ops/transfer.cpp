@@ -17,13 +17,13 @@ Tensor copied_to(const Tensor& tensor, Device device) {
   const Context from = current_context(source);
   const Context to = current_context(device);
   const Tensor copy = detail::allocate("to", to, tensor.shape(), tensor.dtype());
-  if (const auto bytes = static_cast<std::size_t>(tensor.numel() * size_of(tensor.dtype())); bytes > 0) {
+  if (tensor.numel() > 0) {
     Scratch scratch(from);
     const View elements = packed(from, scratch, tensor.view());
     if (device == kCpu) {
-      runtime_of(source).copy_to_host(from, copy.view().data(), elements.data(), bytes);
+      runtime_of(source).read(from, copy.view().data(), elements);
     } else {
-      runtime_of(device).copy_to_device(to, copy.view().data(), elements.data(), bytes);
+      runtime_of(device).write(to, copy.view(), elements.data());
     }
   }
   return detail::with_layout_of(copy, tensor);

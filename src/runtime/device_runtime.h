@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "sternway/context.h"
+#include "sternway/view.h"
 
 namespace sternway {
 
@@ -21,9 +22,22 @@ class DeviceRuntime {
                               std::size_t bytes) = 0;
   /// Waits for the stream.
   virtual void copy_to_host(const Context& context, void* target, const void* source, std::size_t bytes) = 0;
+  /// The same two for a contiguous view that has elements. A back end whose buffers are no pointers overrides
+  /// them.
+  virtual void write(const Context& context, const View& target, const void* source) {
+    copy_to_device(context, target.data(), source, bytes_of(target));
+  }
+  virtual void read(const Context& context, void* target, const View& source) {
+    copy_to_host(context, target, source.data(), bytes_of(source));
+  }
   virtual void synchronize(const Context& context) = 0;
   virtual void wait_stream(int index, void* waiting, void* awaited) = 0;
   virtual void empty_cache() = 0;
+
+ protected:
+  static std::size_t bytes_of(const View& view) {
+    return static_cast<std::size_t>(view.numel() * size_of(view.dtype));
+  }
 };
 
 /// The runtime of an accelerator that exists; throws DeviceError for any other.

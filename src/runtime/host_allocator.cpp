@@ -3,36 +3,20 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-#include <bit>
 #include <cstdlib>
 #include <new>
 
-#include "runtime/environment.h"
+#include "runtime/size_class.h"
 
 namespace sternway {
 namespace {
 
-constexpr std::size_t kAlignment = 64;
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
-constexpr std::size_t kLargestRequest = std::size_t{1} << 62;
-
-struct SizeClass {
-  std::size_t index;
-  std::size_t bytes;
-};
-
-// Four classes to each power of two, so a block is less than a quarter larger than its request.
-SizeClass size_class(std::size_t bytes) {
-  const std::size_t last = std::max(bytes, kAlignment) - 1;
-  const auto shift = static_cast<std::size_t>(std::bit_width(last)) - 3;
-  const std::size_t quarters = last >> shift;
-  return {shift * 4 + quarters - 4, (quarters + 1) << shift};
-}
 
 void* allocate_from_system(std::size_t bytes) {
   const bool huge = bytes >= 2 * kHugePage;
   void* buffer = nullptr;
-  if (posix_memalign(&buffer, huge ? kHugePage : kAlignment, bytes) != 0) return nullptr;
+  if (posix_memalign(&buffer, huge ? kHugePage : kBlockAlignment, bytes) != 0) return nullptr;
 #ifdef MADV_HUGEPAGE
   if (huge) madvise(buffer, bytes, MADV_HUGEPAGE);  // only a hint
 #endif
@@ -93,7 +77,7 @@ void HostAllocator::deallocate(void* buffer, std::size_t bytes, void* /*stream*/
     std::free(buffer);
     return;
   }
-  static_assert(sizeof(IdleBlock) <= kAlignment);
+  static_assert(sizeof(IdleBlock) <= kBlockAlignment);
   const std::lock_guard lock(mutex_);
   shrink_to(cache_limit_ - size.bytes);
   auto* block = new (buffer) IdleBlock{size, {}, {}};
@@ -129,8 +113,7 @@ std::size_t HostAllocator::cached_bytes() {
 
 HostAllocator& host_allocator() {
   static HostAllocator* const allocator = [] {
-    const auto megabytes = integer_setting("STERNWAY_CACHE_MB", 1024, 0, std::int64_t{1} << 30);
-    static auto* const fresh = new HostAllocator(static_cast<std::size_t>(megabytes) << 20);
+    static auto* const fresh = new HostAllocator(cache_limit_setting());
     // Held across fork, so that the child never inherits the lock from a thread that it does not have.
     const auto unlock = [] { fresh->mutex_.unlock(); };
     pthread_atfork([] { fresh->mutex_.lock(); }, unlock, unlock);

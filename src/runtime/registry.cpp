@@ -3,6 +3,38 @@
 #include "base/check.h"
 
 namespace sternway {
+namespace {
+
+template <class Condition>
+std::string dtypes_where(const Condition& holds) {
+  std::string text;
+  for (const DType dtype : kAllDTypes) {
+    if (holds(dtype)) text += join(text.empty() ? "" : ", ", dtype);
+  }
+  return text;
+}
+
+/// "softmax, add (float32); assign (int32, float32)"
+std::string operators_on(Backend backend) {
+  std::vector<std::pair<std::string, std::string>> groups;
+  for (const auto* entry : Registry::instance().entries()) {
+    const std::string dtypes =
+        dtypes_where([&](DType dtype) { return entry->find(backend, Layout::dense, dtype) != nullptr; });
+    if (dtypes.empty()) continue;
+    const auto group =
+        std::find_if(groups.begin(), groups.end(), [&](const auto& each) { return each.first == dtypes; });
+    if (group == groups.end()) {
+      groups.emplace_back(dtypes, entry->name);
+    } else {
+      group->second += ", " + entry->name;
+    }
+  }
+  std::string text;
+  for (const auto& [dtypes, names] : groups) text += join(text.empty() ? "" : "; ", names, " (", dtypes, ')');
+  return text.empty() ? "no operators" : text;
+}
+
+}  // namespace
 
 Attributes Attributes::owned() const {
   Attributes result = *this;
@@ -19,21 +51,24 @@ void Attributes::throw_wrong_type(const std::type_info& wanted) const {
 }
 
 void detail::OperatorEntry::fail_for_missing_kernel(Backend backend, Layout layout, DType dtype) const {
+  const std::string lack = join("there is no kernel for ", layout, ' ', dtype, " input on ", name_of(backend));
+  if (is_plugin(backend)) {
+    fail<TypeError>(name, lack, ", which has ", operators_on(backend),
+                    find(Backend::cpu, layout, dtype) != nullptr
+                        ? ". Move the input to the CPU, or let set_cpu_fallback do that"
+                        : "");
+  }
   std::string existing;
-  for (const Backend each_backend : kBackends) {
+  for (const Backend each_backend : backends()) {
     for (const Layout each_layout : kLayouts) {
-      std::string dtypes;
-      for (const DType each_dtype : kAllDTypes) {
-        if (kernels[slot(each_backend, each_layout, each_dtype)] == nullptr) continue;
-        dtypes += join(dtypes.empty() ? "" : ", ", each_dtype);
-      }
+      const std::string dtypes =
+          dtypes_where([&](DType each) { return kernels[slot(each_backend, each_layout, each)] != nullptr; });
       if (dtypes.empty()) continue;
       existing +=
           join(existing.empty() ? "" : "; ", name_of(each_backend), ' ', each_layout, " (", dtypes, ')');
     }
   }
-  fail<TypeError>(name, "there is no kernel for ", layout, ' ', dtype, " input on ", name_of(backend),
-                  "; it has ", existing.empty() ? "none" : existing);
+  fail<TypeError>(name, lack, "; it has ", existing.empty() ? "none" : existing);
 }
 
 Registry& Registry::instance() {
@@ -64,7 +99,7 @@ void Registry::add_kernel(std::string_view op, Backend backend, Layout layout, s
   auto& target = locked_entry(op);
   if (kernel == nullptr) fail(kOp, "the kernel for '", op, "' is null");
   for (const DType dtype : dtypes) {
-    if (backend == Backend::meta || backend > kBackends.back() || layout > kLayouts.back() ||
+    if (backend == Backend::meta || (is_plugin(backend) && runtime(backend) == nullptr) || layout > kLayouts.back() ||
         dtype > kAllDTypes.back()) {
       fail(kOp, "no kernel can serve ", layout, ' ', dtype, " on ", name_of(backend));
     }
@@ -81,7 +116,8 @@ void Registry::add_runtime(Backend backend, DeviceRuntime& runtime) {
 }
 
 DeviceRuntime* Registry::runtime(Backend backend) const {
-  return backend <= kBackends.back() ? runtimes_[static_cast<std::size_t>(backend)] : nullptr;
+  const auto index = static_cast<std::size_t>(backend);
+  return index < runtimes_.size() ? runtimes_[index].load() : nullptr;
 }
 
 detail::OperatorEntry& Registry::locked_entry(std::string_view op) {
@@ -109,9 +145,11 @@ void register_kernel(std::string_view op, Backend backend, Layout layout, std::s
 }
 
 std::vector<KernelKey> kernels() {
+  load_requested_plugins();
+  const std::vector<Backend> all = backends();
   std::vector<KernelKey> keys;
   for (const auto* entry : Registry::instance().entries()) {
-    for (const Backend backend : kBackends) {
+    for (const Backend backend : all) {
       for (const Layout layout : kLayouts) {
         for (const DType dtype : kAllDTypes) {
           if (entry->kernels[detail::OperatorEntry::slot(backend, layout, dtype)] == nullptr) continue;

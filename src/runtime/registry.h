@@ -7,14 +7,21 @@
 #include <mutex>
 #include <string>
 
+#include "base/backends.h"
 #include "runtime/device_runtime.h"
+#include "sternway/error.h"
 #include "sternway/kernel.h"
 
 namespace sternway {
 
 struct OperatorDefinition;
 
-inline constexpr std::array kBackends{Backend::cpu, Backend::meta, Backend::cuda};
+/// A plug-in cannot serve a call that its kernels let through. Nothing has been written.
+class UnservedCall : public TypeError {
+ public:
+  using TypeError::TypeError;
+};
+
 inline constexpr std::array kLayouts{Layout::dense, Layout::ragged, Layout::selected_rows, Layout::any};
 
 namespace detail {
@@ -24,7 +31,7 @@ namespace detail {
 struct OperatorEntry {
   std::string name;
   std::shared_ptr<const OperatorDefinition> definition;
-  std::array<std::atomic<Kernel>, kBackends.size() * kLayouts.size() * kAllDTypes.size()> kernels{};
+  std::array<std::atomic<Kernel>, kMostBackends * kLayouts.size() * kAllDTypes.size()> kernels{};
 
   static std::size_t slot(Backend backend, Layout layout, DType dtype) {
     const auto row = static_cast<std::size_t>(backend) * kLayouts.size() + static_cast<std::size_t>(layout);
@@ -64,11 +71,15 @@ class Registry {
 
   std::mutex mutex_;
   std::deque<detail::OperatorEntry> entries_;
-  std::array<DeviceRuntime*, kBackends.size()> runtimes_{};
+  std::array<std::atomic<DeviceRuntime*>, kMostBackends> runtimes_{};
 };
 
-/// The one call from the runtime up to the layers above it. Registration is explicit because a linker drops
-/// static constructors from a static library.
+// The two calls from the runtime up to the layers above it.
+
+/// Registration is explicit because a linker drops static constructors from a static library.
 void register_builtins(Registry& registry);
+
+/// Loads those of STERNWAY_PLUGINS that have not loaded yet, and then throws the first failure, if any.
+void load_requested_plugins();
 
 }  // namespace sternway

@@ -1,6 +1,7 @@
 // Making and inspecting tensors. Members that run operators are with those operators.
 #include <cstdlib>
 
+#include "base/backends.h"
 #include "base/check.h"
 #include "runtime/device_runtime.h"
 #include "tensor/tensor_data.h"
@@ -19,7 +20,10 @@ void check_borrowed(const View& view) {
   if (checked_bytes(kOp, view.shape, view.dtype) == 0 || view.device == kMeta) return;
   if (view.buffer == nullptr) fail(kOp, "the buffer is null, but shape ", view.shape, " has elements");
   const std::int64_t size = size_of(view.dtype);
-  if ((reinterpret_cast<std::uintptr_t>(view.data()) & static_cast<std::uintptr_t>(size - 1)) != 0) {
+  if (is_plugin(view.device.backend)) {
+    if (view.offset < 0 || view.offset % size != 0)
+      fail(kOp, "the offset is ", view.offset, ", but must be a multiple of ", size, " and not negative");
+  } else if ((reinterpret_cast<std::uintptr_t>(view.data()) & static_cast<std::uintptr_t>(size - 1)) != 0) {
     fail(kOp, "the address is ", static_cast<const void*>(view.data()), ", but ", view.dtype,
          " elements must be aligned to ", size, " bytes");
   }
@@ -46,6 +50,8 @@ Tensor detail::allocate(std::string_view op, const Context& context, const Dims&
       storage.buffer = context.allocator->allocate(bytes, context.stream);
     } catch (const MemoryError& error) {
       fail<MemoryError>(op, "a ", dtype, " tensor of shape ", shape, " does not fit: ", error.what());
+    } catch (const DeviceError& error) {
+      fail<DeviceError>(op, error.what());
     }
     storage.bytes = bytes;
     storage.allocator = context.allocator;

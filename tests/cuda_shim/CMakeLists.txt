@@ -20,7 +20,7 @@ target_compile_definitions(sternway_shim_table PRIVATE STERNWAY_WITH_CUDA)
 # A GPU faults on a misaligned access, so the host must too.
 target_compile_options(sternway_shim_table PRIVATE
   -O1 -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error -Wno-unknown-pragmas)
-target_link_libraries(sternway_shim_table PRIVATE Boost::context Threads::Threads)
+target_link_libraries(sternway_shim_table PRIVATE Boost::context Threads::Threads ${CMAKE_DL_LIBS})
 
 foreach(order forward reverse 20260101)
   add_test(NAME cuda_shim.${order} COMMAND sternway_shim_table --device cuda:0 --size small)

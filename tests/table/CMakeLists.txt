@@ -1,6 +1,6 @@
 # These objects see only the public headers, so they can be linked with any build of the library.
 add_library(sternway_table_cases OBJECT
-  array.cpp buffer.cpp ctc_check.cpp ctc_reference.cpp reference.cpp trial.cpp main.cpp
+  array.cpp buffer.cpp ctc_check.cpp ctc_reference.cpp reference.cpp trial.cpp main.cpp matrix.cpp
   assign_cases.cpp cast_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
   softmax_cases.cpp values_cases.cpp)
 sternway_warnings(sternway_table_cases)
@@ -8,7 +8,7 @@ target_compile_options(sternway_table_cases PRIVATE ${STERNWAY_REFERENCE_FLAGS})
 target_include_directories(sternway_table_cases PUBLIC ${PROJECT_SOURCE_DIR}/include)
 # The lists of cases are slow to optimise and gain nothing from it.
 set_source_files_properties(assign_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
-  values_cases.cpp main.cpp PROPERTIES COMPILE_OPTIONS -Og)
+  values_cases.cpp main.cpp matrix.cpp PROPERTIES COMPILE_OPTIONS -Og)
 set_source_files_properties(cast_cases.cpp ctc_check.cpp softmax_cases.cpp trial.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 add_executable(sternway_table)

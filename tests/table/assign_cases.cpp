@@ -99,7 +99,7 @@ void check_assign(Trial& trial, const Dims& shape, DType dtype, const Arrangemen
   const Input x(trial.random.any_bits(shape, dtype), arrangement.first);
   const auto copy = trial.run({x}, {{shape, dtype, arrangement.out}}, [&](auto& in, auto& out) {
     const Tensor result = assign(in[0], out[0]);
-    trial.expect(result.view().data() != in[0].view().data(), "the copy shares its source's memory");
+    trial.expect(result.view().buffer != in[0].view().buffer, "the copy shares its source's memory");
     return TensorArray{result};
   });
   trial.expect_same("copy", copy[0], x.array);

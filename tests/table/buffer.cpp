@@ -95,7 +95,7 @@ GuardedBuffer::GuardedBuffer(const Dims& shape, DType dtype, Placement placement
   const Tensor host = Tensor::empty({std::ssize(original_)}, DType::uint8);
   std::copy(original_.begin(), original_.end(), host.data<std::uint8_t>());
   memory_ = host.to(device);
-  tensor_ = Tensor::borrow({memory_.view().data(), origin_ * size, dtype, device, shape, strides},
+  tensor_ = Tensor::borrow({memory_.view().buffer, origin_ * size, dtype, device, shape, strides},
                            std::make_shared<Tensor>(memory_));
 }
 

@@ -2,16 +2,18 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "sternway/error.h"
+#include "matrix.h"
+#include "sternway/plugin_host.h"
 #include "table.h"
 
 namespace sternway::table {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: sternway_table [--device cuda:0] [--filter SUBSTRING] [--size small|medium|large] [--shard I/N]\n"
-    "                      [--list]\n"
-    "Sizes are cumulative, and shards count from 0.\n";
+    "usage: sternway_table [--plugin PATH [--complete]] [--device cuda:0] [--filter SUBSTRING]\n"
+    "                      [--size small|medium|large] [--shard I/N] [--list]\n"
+    "Sizes are cumulative, and shards count from 0. With --plugin the device is by default the plug-in's\n"
+    "first, a support matrix is printed, and a missing kernel is no failure unless --complete is given.\n";
 
 // What ctest takes for "skipped".
 constexpr int kSkipped = 77;
@@ -23,17 +25,25 @@ struct Settings {
   int shard = 0;
   int shards = 1;
   bool list = false;
+  bool plugin = false;
+  bool complete = false;
 };
 
 Settings parse_settings(int count, char** arguments) {
   Settings settings;
+  std::string device;
   for (int i = 1; i < count; ++i) {
     const std::string flag = arguments[i];
-    const std::string value = flag != "--list" && i + 1 < count ? arguments[++i] : "";
+    const std::string value = flag != "--list" && flag != "--complete" && i + 1 < count ? arguments[++i] : "";
     if (flag == "--list") {
       settings.list = true;
-    } else if (flag == "--device") {
-      settings.device = parse_device(value);
+    } else if (flag == "--complete") {
+      settings.complete = true;
+    } else if (flag == "--plugin" && !value.empty()) {
+      settings.plugin = true;
+      settings.device = load_plugin(value).front();
+    } else if (flag == "--device" && !value.empty()) {
+      device = value;
     } else if (flag == "--filter" && !value.empty()) {
       settings.filter = value;
     } else if (flag == "--size" && (value == "small" || value == "medium" || value == "large")) {
@@ -44,6 +54,7 @@ Settings parse_settings(int count, char** arguments) {
       throw std::invalid_argument(text("cannot understand '", flag, " ", value, "'\n", kUsage));
     }
   }
+  if (!device.empty()) settings.device = parse_device(device);
   return settings;
 }
 
@@ -66,18 +77,26 @@ Table chosen_cases(const Settings& settings) {
   return chosen;
 }
 
-bool passes(const Case& entry, Device device) {
-  Trial trial(entry.name, device);
+enum class Verdict : std::uint8_t { passed, missing, failed };
+
+Verdict judge(const Case& entry, const Settings& settings, SupportMatrix& matrix) {
+  Trial trial(entry.name, settings.device);
+  std::string thrown;
+  bool lacks_kernel = false;
   try {
     entry.body(trial);
   } catch (const std::exception& error) {
-    trial.failures.push_back(text("threw: ", error.what()));
+    thrown = error.what();
+    lacks_kernel = is_lack_of_kernel(error);
   }
+  matrix.record(trial, thrown, lacks_kernel);
+  const bool excused = lacks_kernel && settings.plugin && !settings.complete;
+  if (!thrown.empty() && !excused) trial.failures.push_back("threw: " + thrown);
   for (const std::string& failure : trial.failures) {
     std::printf("FAILED %s: %s\n", entry.name.c_str(), failure.c_str());
   }
   std::fflush(stdout);
-  return trial.failures.empty();
+  return !trial.failures.empty() ? Verdict::failed : excused ? Verdict::missing : Verdict::passed;
 }
 
 /// Why this host cannot run the instruction set that STERNWAY_ISA asks for; empty if it can.
@@ -105,10 +124,14 @@ int run(int count, char** arguments) {
   std::printf(
       "%zu cases on %s\n", cases.size(),
       (settings.device == kCpu ? text("cpu, ", instruction_set()) : to_string(settings.device)).c_str());
-  std::size_t passed = 0;
-  for (const Case& entry : cases) passed += passes(entry, settings.device) ? 1 : 0;
-  std::printf("%zu passed, %zu failed\n", passed, cases.size() - passed);
-  return passed > 0 && passed == cases.size() ? 0 : 1;
+  SupportMatrix matrix;
+  std::map<Verdict, std::size_t> counts;
+  for (const Case& entry : cases) ++counts[judge(entry, settings, matrix)];
+  if (settings.plugin) matrix.print(settings.device);
+  std::printf("%zu passed, %zu failed", counts[Verdict::passed], counts[Verdict::failed]);
+  if (settings.plugin) std::printf(", %zu need a missing kernel", counts[Verdict::missing]);
+  std::puts("");
+  return counts[Verdict::passed] > 0 && counts[Verdict::failed] == 0 ? 0 : 1;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "sternway/error.h"
 #include "sternway/executor.h"
+#include "sternway/profile.h"
 
 namespace sternway::table {
 namespace {
@@ -35,6 +36,21 @@ class ThreadCountScope {
 
  private:
   int before_ = get_num_threads();
+};
+
+/// Records the operators that run while it lives, as one call of the trial.
+class CallRecorder {
+ public:
+  CallRecorder(Trial& trial, DType dtype) : trial_(trial) { trial.calls.push_back({dtype, trial.failures.size()}); }
+  CallRecorder(const CallRecorder&) = delete;
+  CallRecorder& operator=(const CallRecorder&) = delete;
+  ~CallRecorder() {
+    for (const OperatorTime& time : profile_.times()) trial_.calls.back().operators.push_back(time.op);
+  }
+
+ private:
+  Trial& trial_;
+  Profile profile_;
 };
 
 }  // namespace
@@ -96,7 +112,8 @@ std::vector<Array> Trial::run_once(const std::vector<Input>& inputs, const std::
       results.push_back(download(result));
       continue;
     }
-    expect(result.view().data() == out[i].view().data(), "the result is not `out`");
+    expect(result.view().buffer == out[i].view().buffer && result.view().offset == out[i].view().offset,
+ "the result is not `out`");
     auto [elements, stray_write] = buffers[home[i]]->read();
     if (stray_write) failures.push_back(text("result ", i, ": a write outside it, at offset ", *stray_write));
     elements.dtype = outputs[i].dtype;
@@ -112,6 +129,7 @@ std::vector<Array> Trial::run_once(const std::vector<Input>& inputs, const std::
 std::vector<Array> Trial::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                               const Call& call) {
   const ThreadCountScope restores;
+  const CallRecorder recorder(*this, inputs.empty() ? outputs.at(0).dtype : inputs[0].array.dtype);
   set_num_threads(1);
   const std::size_t failures_before = failures.size();
   auto first = run_once(inputs, outputs, call);
@@ -189,6 +207,7 @@ void Trial::expect_true_gradient(const Array& x, const std::function<Tensor(cons
   // For values near 1, this step gives errors near step^2 and epsilon / step, both about 1e-10.
   constexpr double kStep = 1e-5;
   constexpr double kTolerance = 1e-8;
+  const CallRecorder recorder(*this, x.dtype);
   const Tensor leaf = upload(x, device).set_requires_grad();
   const Tensor y = function(leaf);
   const Array weights = random.normal(y.shape(), y.dtype());

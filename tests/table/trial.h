@@ -77,6 +77,14 @@ class Trial {
   Random random;
   std::vector<std::string> failures;
 
+  /// What ran, so that the support matrix can tell whose a failure is.
+  struct CallRecord {
+    DType dtype;
+    std::size_t failures_before;
+    std::vector<std::string> operators{};
+  };
+  std::vector<CallRecord> calls;
+
  private:
   std::vector<Array> run_once(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                               const Call& call);

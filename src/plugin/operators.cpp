@@ -1,0 +1,210 @@
+// Turns the calls of the built-in operators into those that plugin.h promises.
+#include "plugin/operators.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/overlap.h"
+#include "kernels/framing.h"
+#include "plugin/composed.h"
+#include "sternway/plugin_host.h"
+
+namespace sternway {
+namespace plugin {
+namespace {
+
+constexpr AxisMask axes_below(int axis) { return (1U << axis) - 1; }
+constexpr AxisMask axes_above(int axis) { return kAllAxes & ~axes_below(axis + 1); }
+
+std::array<AxisMask, 3> groups_around(int axis) { return {axes_below(axis), 1U << axis, axes_above(axis)}; }
+
+void serve_copy(const KernelCall& call, Contract /*contract*/) {
+  Launch(call.context).copy(call.inputs[0], call.outputs[0]);
+}
+
+void serve_add(const KernelCall& call, Contract contract) {
+  Launch(call.context).map(contract, call.inputs[0], call.inputs[1], call.outputs[0]);
+}
+
+void serve_cast(const KernelCall& call, Contract contract) {
+  const View& x = call.inputs[0];
+  const View& y = call.outputs[0];
+  if (x.dtype != y.dtype) return Launch(call.context).map(contract, x, y);
+  if (!same_elements(x, y)) serve_copy(call, contract);
+}
+
+/// [outer, length, inner]. Where kept axes lie between the reduced ones, they all count as outer.
+std::array<AxisMask, 3> slice_groups(const Dims& shape, AxisMask reduced) {
+  AxisMask long_axes = 0;
+  for (int axis = 0; axis < shape.size(); ++axis) long_axes |= shape[axis] > 1 ? 1U << axis : 0;
+  const AxisMask kept = kAllAxes & ~reduced;
+  const AxisMask inner = kept & ~axes_below(static_cast<int>(std::bit_width(reduced & long_axes)));
+  if ((reduced & long_axes) == 0) return {kept, reduced, 0};
+  const AxisMask outer = kept & axes_below(std::countr_zero(reduced & long_axes));
+  if ((kept & ~outer & ~inner & long_axes) != 0) return {kept, reduced, 0};
+  return {kept & ~inner, reduced, inner};
+}
+
+/// A reduced view with an axis of extent 1 for each that it has lost.
+View with_kept_axes(View view, const Dims& whole, AxisMask reduced) {
+  view.strides = broadcast_strides(view, reduced, whole.size());
+  view.shape = whole;
+  for (int axis = 0; axis < whole.size(); ++axis) {
+    if (has_axis(reduced, axis)) view.shape[axis] = 1;
+  }
+  return view;
+}
+
+std::uint64_t minus_infinity(DType dtype) {
+  if (dtype == DType::float16) return 0xfc00;
+  if (dtype == DType::bfloat16) return 0xff80;
+  return dtype == DType::float32 ? 0xff800000 : 0xfff0000000000000;
+}
+
+void serve_slices(const KernelCall& call, Contract contract) {
+  Launch launch(call.context);
+  const View& x = call.inputs[0];
+  if (x.numel() == 0) return launch.fill(call.outputs[0], minus_infinity(x.dtype));
+  const bool reduces = contract == Contract::logsumexp || contract == Contract::logsumexp_grad;
+  const AxisMask axes = reduces ? reduced_axes(call.attributes.as<LogsumexpOptions>(), x.rank())
+                                : reduced_axes(call.attributes.as<SoftmaxOptions>(), x.rank());
+  const bool safe = contract == Contract::softmax && call.attributes.as<SoftmaxOptions>().safe;
+  const auto groups = slice_groups(x.shape, axes);
+
+  std::vector<View> inputs{launch.input(x, groups)};
+  for (const View& other : call.inputs.subspan(1))
+    inputs.push_back(launch.input(reduces ? with_kept_axes(other, x.shape, axes) : other, groups));
+  const View& y = call.outputs[0];
+  const View output = launch.output(contract == Contract::logsumexp ? with_kept_axes(y, x.shape, axes) : y, groups);
+  bool fused = launch.kernels().has(contract, x.dtype);
+  try {
+    const sternway_slice_attributes attributes{sizeof attributes, safe ? 1 : 0};
+    if (fused) launch.run(contract, inputs, {&output, 1}, &attributes);
+  } catch (const UnservedCall&) {
+    if (!launch.kernels().composes(contract, x.dtype)) throw;
+    fused = false;
+  }
+  if (!fused) compose(launch, contract, inputs, output, safe);
+  launch.finish();
+}
+
+void serve_framing(const KernelCall& call, Contract contract) {
+  Launch launch(call.context);
+  const View& x = call.inputs[0];
+  const View& y = call.outputs[0];
+  if (x.numel() == 0) return launch.fill(y, 0);
+  const bool cuts = contract == Contract::frame;
+  const View& signal = cuts ? x : y;
+  const auto& given = call.attributes.as<FrameAttributes>();
+  const Framing shape = framing_of(signal, cuts ? y : x, given);
+  const sternway_frame_attributes attributes{sizeof attributes, shape.outer, shape.samples, shape.inner,
+                                             shape.frames,      shape.length, shape.hop,     shape.pad,
+                                             shape.frames_last ? 1 : 0};
+  const int axis = given.options.axis == 0 ? 0 : signal.rank() - 1;
+  const auto of_signal = groups_around(axis);
+  const std::array of_frames{axes_below(axis), 1U << axis, 2U << axis, axes_above(axis + 1)};
+  const View input = launch.input(x, cuts ? Groups(of_signal) : Groups(of_frames));
+  const View output = launch.output(y, cuts ? Groups(of_frames) : Groups(of_signal));
+  launch.run(contract, {&input, 1}, {&output, 1}, &attributes);
+  launch.finish();
+}
+
+void serve_join(const KernelCall& call, Contract contract) {
+  Launch launch(call.context);
+  const int axis = call.attributes.as<JoinAttributes>().axis;
+  const auto groups = groups_around(axis);
+  const bool joins = contract == Contract::concat;
+  std::vector<View> pieces;
+  std::vector<int64_t> starts;
+  int64_t start = 0;
+  for (const View& piece : joins ? call.inputs : call.outputs) {
+    if (piece.defined && piece.numel() > 0) {
+      pieces.push_back(joins ? launch.input(piece, groups) : launch.output(piece, groups));
+      starts.push_back(start);
+    }
+    start += piece.shape[axis];
+  }
+  const sternway_join_attributes attributes{sizeof attributes, starts.data()};
+  const View whole = joins ? launch.output(call.outputs[0], groups) : launch.input(call.inputs[0], groups);
+  const std::span<const View> one(&whole, 1);
+  launch.run(contract, joins ? pieces : one, joins ? one : pieces, &attributes);
+  launch.finish();
+}
+
+void serve_sum_rows(const KernelCall& call, Contract contract) {
+  Launch launch(call.context);
+  const auto& rows = call.attributes.as<RowGroups>();
+  if (rows.sources.empty()) return launch.fill(call.outputs[0], rows.fill);
+  const auto groups = [](const Dims& leading) {
+    return std::array{axes_below(leading.size()), axes_above(leading.size() - 1)};
+  };
+  const View x = launch.input(call.inputs[0], groups(rows.input_rows));
+  const View y = launch.output(call.outputs[0], groups(rows.output_rows));
+  const sternway_row_attributes attributes{sizeof attributes, rows.splits.data(), rows.sources.data(),
+                                           std::ssize(rows.sources), rows.fill};
+  launch.run(contract, {&x, 1}, {&y, 1}, &attributes);
+  launch.finish();
+}
+
+struct Served {
+  std::string_view op;
+  Contract contract;
+  Kernel kernel;
+  /// `ragged` stands for dense too.
+  Layout layout;
+};
+
+template <Contract Which, void (*Serve)(const KernelCall&, Contract)>
+constexpr Served served(Layout layout, std::string_view op = terms_of(Which).name) {
+  return {op, Which, [](const KernelCall& call) { Serve(call, Which); }, layout};
+}
+
+constexpr std::array kServed{
+    served<Contract::ctc_loss, serve_ctc>(Layout::ragged),
+    served<Contract::ctc_loss_and_grad, serve_ctc>(Layout::ragged),
+    served<Contract::ctc_loss_grad, serve_ctc>(Layout::ragged),
+    served<Contract::softmax, serve_slices>(Layout::ragged),
+    served<Contract::log_softmax, serve_slices>(Layout::ragged),
+    served<Contract::softmax_grad, serve_slices>(Layout::ragged),
+    served<Contract::log_softmax_grad, serve_slices>(Layout::ragged),
+    served<Contract::logsumexp, serve_slices>(Layout::ragged),
+    served<Contract::logsumexp_grad, serve_slices>(Layout::ragged),
+    served<Contract::frame, serve_framing>(Layout::dense),
+    served<Contract::overlap_add, serve_framing>(Layout::dense),
+    served<Contract::overlap_add, serve_framing>(Layout::dense, "frame_grad"),
+    served<Contract::concat, serve_join>(Layout::any),
+    served<Contract::split, serve_join>(Layout::any),
+    served<Contract::split, serve_join>(Layout::any, "concat_grad"),
+    served<Contract::cast, serve_cast>(Layout::any),
+    served<Contract::copy, serve_copy>(Layout::any, "assign"),
+    served<Contract::add, serve_add>(Layout::dense),
+    served<Contract::sum_rows, serve_sum_rows>(Layout::dense),
+};
+
+}  // namespace
+
+void register_operators(Registry& registry, Backend backend, const KernelSet& kernels) {
+  for (const auto& [op, contract, kernel, layout] : kServed) {
+    for (const DType& dtype : kAllDTypes) {
+      if (!kernels.has(contract, dtype) && !kernels.composes(contract, dtype)) continue;
+      registry.add_kernel(op, backend, layout, {&dtype, 1}, kernel);
+      if (layout == Layout::ragged) registry.add_kernel(op, backend, Layout::dense, {&dtype, 1}, kernel);
+    }
+  }
+}
+
+}  // namespace plugin
+
+Support support_of(std::string_view op, Device device, DType dtype) {
+  const detail::OperatorEntry& entry = Registry::instance().entry(op);
+  if (device != kCpu && device != kMeta) runtime_of(device);
+  const Kernel kernel = dtype <= kAllDTypes.back() ? entry.find(device.backend, Layout::dense, dtype) : nullptr;
+  if (kernel == nullptr) return Support::missing;
+  for (const plugin::Served& each : plugin::kServed) {
+    if (each.op == op && each.kernel == kernel && !plugin::Runtime::of(device).kernels().has(each.contract, dtype))
+      return Support::composed;
+  }
+  return Support::native;
+}
+
+}  // namespace sternway

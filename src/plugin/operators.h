@@ -1,0 +1,14 @@
+#pragma once
+
+#include "plugin/contracts.h"
+#include "runtime/registry.h"
+
+namespace sternway::plugin {
+
+/// Registers a kernel for each operator and dtype that `kernels` can serve.
+void register_operators(Registry& registry, Backend backend, const KernelSet& kernels);
+
+/// The three CTC operators.
+void serve_ctc(const KernelCall& call, Contract contract);
+
+}  // namespace sternway::plugin
