@@ -42,7 +42,7 @@ def _dots(axes: Any, title: str, tables: Mapping[str, Sequence[Row]], label: Any
         places = [labels.index(label(row)) + shift for row in raced]
         axes.scatter([row["times faster"] for row in raced], places, 16, color, label=dtype, linewidths=0)
     axes.axvline(1, color=GREY, linewidth=1)
-    axes.set(title=title, xscale="log", xlabel="times as fast as the fastest peer, on one thread")
+    axes.set(title=title, xscale="log", xlabel="times the fastest peer's speed, one thread")
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.xaxis.set(

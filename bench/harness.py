@@ -252,7 +252,7 @@ class Report:
         self._tables: dict[str, Any] = earlier.get("tables", {}) if options.filter else {}
         self._header: dict[str, object] = {
             "processor": _processor(),
-            "cores": available_cores(),
+            "host_cores": available_cores(),
             **facts,
             "python": platform.python_version(),
             **{name: importlib.metadata.version(name) for name in ("numpy", *packages)},

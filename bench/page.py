@@ -20,8 +20,10 @@ from results import Goal, Parts, Row, Timing
 SHAPE = "T, B, V, L"
 DTYPES = ("float32", "bfloat16")
 BLOCK = re.compile(r"(<!-- begin (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+HARDWARE = ("processor", "host_cores", "instruction_set")
 VERSIONS = {
     "sternway": "sternway",
+    "compiler": "built by",
     "python": "Python",
     "numpy": "NumPy",
     "torch": "PyTorch",
@@ -79,12 +81,12 @@ def machine(source: Source) -> str:
     facts: dict[str, object] = {}
     for name, part in source.parts.items():
         for key, value in part["machine"].items():
-            if key != "threads" and facts.setdefault(key, value) != value:
+            if key in (*HARDWARE, *VERSIONS) and facts.setdefault(key, value) != value:
                 raise SystemExit(f"The part {name} ran with {key} {value}, but another with {facts[key]}")
     versions = [f"{label} {facts[key]}" for key, label in VERSIONS.items() if key in facts]
-    compiler = [str(facts["compiler"])] if "compiler" in facts else []
-    hardware = f"{facts['processor']}, {facts['cores']} cores, {str(facts['instruction_set']).upper()}"
-    return textwrap.fill(f"Hardware: {hardware}. Versions: {', '.join(compiler + versions)}.", 120)
+    processor, cores, instructions = (str(facts[key]) for key in HARDWARE)
+    text = f"Hardware: {processor}, {cores} cores, {instructions.upper()}. Versions: {', '.join(versions)}."
+    return textwrap.fill(text, 120)
 
 
 def speed_chart(source: Source) -> str:
@@ -220,6 +222,23 @@ def scaling(source: Source) -> str:
     return table(lines)
 
 
+def whole_part(source: Source, part: str, without: tuple[str, ...] = ()) -> str:
+    """Every table under its title, less the columns whose figures the page has elsewhere."""
+    if part not in source.parts:
+        raise NotMeasured(f"the part {part}")
+
+    def shown(cell: object) -> object:
+        return results.text(cell).replace(results.verdict(False), "**missed**")
+
+    pieces = []
+    for title, stored in source.parts[part]["tables"].items():
+        rows = [
+            {key: shown(cell) for key, cell in row.items() if key not in without} for row in stored["rows"]
+        ]
+        pieces += [textwrap.fill(title, 120), table(rows)]
+    return "\n\n".join(pieces)
+
+
 BLOCKS: dict[str, Callable[[Source], str]] = {
     "machine": machine,
     "speed-chart": speed_chart,
@@ -232,6 +251,7 @@ BLOCKS: dict[str, Callable[[Source], str]] = {
     "operators-two-threads": partial(operators, part="operators-2"),
     "tiny-calls": tiny_calls,
     "scaling": scaling,
+    "align": partial(whole_part, part="align"),
 }
 
 

@@ -36,6 +36,7 @@ PARTS = [
     Part("tiny"),
     Part("frameworks"),
     Part("scaling"),
+    Part("align"),
 ]
 
 
