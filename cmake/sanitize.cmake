@@ -22,5 +22,7 @@ elseif(STERNWAY_SANITIZE STREQUAL "thread")
 else()
   message(FATAL_ERROR "STERNWAY_SANITIZE is ${STERNWAY_SANITIZE}, but it must be address, thread or empty")
 endif()
+# The plug-ins that are written in C get the same flags.
+string(REPLACE clang++ clang CMAKE_C_COMPILER ${CMAKE_CXX_COMPILER})
 add_compile_options(${sanitizers} -O0 -gline-tables-only)
 add_link_options(${sanitizers})

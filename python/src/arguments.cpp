@@ -2,6 +2,8 @@
 
 #include <climits>
 
+#include "sternway/plugin_host.h"
+
 namespace sternway::python {
 namespace {
 
@@ -189,6 +191,8 @@ Device to_device(const Argument& argument, nb::handle value) {
     return parse_device(text_of(value));
   } catch (const ValueError& error) {
     fail(argument.op, error.what());
+  } catch (const PluginError&) {
+    throw;  // from STERNWAY_PLUGINS, and no fault of this argument
   } catch (const DeviceError& error) {
     fail<DeviceError>(argument.op, error.what());
   }
