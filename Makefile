@@ -7,6 +7,7 @@
 #   make races           the threaded tests under ThreadSanitizer
 #   make neon            the kernels' tests on an emulated AArch64
 #   make fuzz            fuzz the operators for ten minutes; ARGS go to libFuzzer
+#   make plugin-check PLUGIN=FILE  run the common table on a plug-in and print its support matrix; ARGS go to it
 #   make api             add new public names to the record in tests/api
 #   make lint            clang-format, ruff, mypy and clang-tidy
 #   make format          rewrite the sources as the formatters want them
@@ -43,7 +44,7 @@ CXX_FILES = $(shell find bench compat examples include python src tests -regex '
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: help run test quick sanitize races neon fuzz api lint format bench package-check gpu-check clean
-.PHONY: bench-page configure build configure-address python-build-tools python-test-tools
+.PHONY: plugin-check bench-page configure build configure-address python-build-tools python-test-tools
 MAKEFLAGS += --no-print-directory
 
 help:
@@ -113,6 +114,13 @@ neon:
 	@$(CONFIGURE_EXTRA) -B build-neon --toolchain cmake/aarch64.cmake $(CMAKE_FLAGS)
 	cmake --build build-neon -j $(JOBS) --target sternway_table sternway_math_neon
 	$(CTEST) build-neon --tests-regex neon
+
+plugin-check:
+	@test -n "$(PLUGIN)" || { echo "usage: make plugin-check PLUGIN=path/to/plugin.so" >&2; exit 2; }
+	@$(APT) $(BUILD_PACKAGES)
+	@$(CONFIGURE) -B build-quick -DSTERNWAY_CUDA=OFF -DSTERNWAY_TESTS=ON $(CMAKE_FLAGS)
+	cmake --build build-quick -j $(JOBS) --target sternway_table
+	build-quick/tests/table/sternway_table --plugin "$(patsubst ~/%,$(HOME)/%,$(PLUGIN))" $(ARGS)
 
 api: configure python-test-tools
 	cmake --build build -j $(JOBS) --target sternway_python

@@ -80,6 +80,30 @@ std::optional<std::pair<std::size_t, std::size_t>> find_certain_overlap(std::spa
   return std::nullopt;
 }
 
+std::pair<ViewSet::Place, ViewSet::Place> ViewSet::range_of(const View& view) {
+  const Address address = address_of(view);
+  const ByteRange range = byte_range(view, address.byte);
+  return {{view.device.backend, view.device.index, address.space, range.begin},
+          {view.device.backend, view.device.index, address.space, range.end}};
+}
+
+void ViewSet::insert(const View& view) {
+  auto [begin, end] = range_of(view);
+  if (begin == end) return;
+  auto next = ranges_.upper_bound(begin);
+  for (; next != ranges_.end() && next->second < end; next = ranges_.erase(next)) {
+    begin = std::min(begin, next->second);
+    end = std::max(end, next->first);
+  }
+  ranges_.emplace_hint(next, end, begin);
+}
+
+bool ViewSet::may_overlap(const View& view) const {
+  const auto [begin, end] = range_of(view);
+  const auto next = ranges_.upper_bound(begin);
+  return begin != end && next != ranges_.end() && next->second < end;
+}
+
 bool may_overlap_itself(const View& view) {
   if (view.is_contiguous()) return false;
   const auto nest = plan_loops<1>(view.shape, {&view.strides});

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "sternway/view.h"
@@ -20,5 +22,21 @@ std::optional<std::pair<std::size_t, std::size_t>> find_certain_overlap(std::spa
 
 /// False only if every index of the view certainly has an element of its own.
 bool may_overlap_itself(const View& view);
+
+/// `may_overlap` against many views at once, in logarithmic time.
+class ViewSet {
+ public:
+  void insert(const View& view);
+  bool may_overlap(const View& view) const;
+
+ private:
+  /// A back end, a device index, an address space and a byte in it.
+  using Place = std::tuple<Backend, int, std::uintptr_t, std::uintptr_t>;
+
+  static std::pair<Place, Place> range_of(const View& view);
+
+  /// From the end of each range to its beginning. The ranges are disjoint.
+  std::map<Place, Place> ranges_;
+};
 
 }  // namespace sternway

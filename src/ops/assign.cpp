@@ -39,12 +39,10 @@ TensorArray assign(const TensorArray& xs, const TensorArray& out) {
       continue;
     check_out("assign", out[i], like(xs[i]), xs[i].device());
   }
+  ViewSet written;
   for (std::size_t i = 0; i < out.size(); ++i) {
-    const auto spoils = [&](const Tensor& earlier) {
-      return earlier.defined() && xs[i].defined() && may_overlap(earlier.view(), xs[i].view());
-    };
-    if (std::any_of(out.begin(), out.begin() + static_cast<std::ptrdiff_t>(i), spoils))
-      sources[i] = assign(xs[i]);
+    if (xs[i].defined() && written.may_overlap(xs[i].view())) sources[i] = assign(xs[i]);
+    if (out[i].defined()) written.insert(out[i].view());
   }
   TensorArray copies;
   for (std::size_t i = 0; i < xs.size(); ++i)

@@ -70,7 +70,8 @@ void check_outs_apart(std::string_view op, std::span<const Tensor> outs, Device 
   std::vector<const View*> views;
   for (const Tensor& out : outs) views.push_back(given(out) ? &out.view() : nullptr);
   if (const auto pair = find_certain_overlap(views)) {
-    fail(op, "out[", pair->second, "] shares memory with out[", pair->first, "], but results must not overlap");
+    fail(op, "out[", pair->second, "] shares memory with out[", pair->first,
+         "], but results must not overlap");
   }
 }
 
@@ -126,6 +127,106 @@ void run_kernel(const OperatorDefinition& op, Kernel kernel, const Context& cont
   });
 }
 
+/// The elements of a dense tensor that the tape has nothing to do with; null for any other.
+const detail::TensorData* plain_data(const Tensor& tensor) {
+  const detail::TensorData* const data = TensorAccess::data(tensor).get();
+  return data != nullptr && !TensorAccess::structure(tensor) && !data->is_leaf && !data->node ? data
+                                                                                              : nullptr;
+}
+
+/// A short cut for the call of an inner loop: dense inputs and a contiguous `out` on one built-in device,
+/// with no tape and no temporary. False, with nothing done, for any other call, whose errors `apply_in_full`
+/// finds.
+bool try_plain_call(const detail::OperatorEntry& entry, std::span<const Tensor> inputs,
+                    const Attributes& attributes, const Tensor& out) {
+  constexpr std::size_t kMostInputs = 4;
+  const OperatorDefinition& op = *entry.definition;
+  const detail::TensorData* const target = plain_data(out);
+  if (target == nullptr || inputs.size() > kMostInputs || op.inputs[0].shape_only) return false;
+  const View& output = target->view;
+  if (is_plugin(output.device.backend) || !target->storage->writable || !output.is_contiguous()) return false;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const detail::TensorData* const source = plain_data(inputs[i]);
+    if (source == nullptr || source->view.device != output.device) return false;
+    // Two of the library's own allocations never overlap.
+    const bool apart = source->storage != target->storage && source->storage->allocator != nullptr &&
+                       target->storage->allocator != nullptr;
+    if (!apart && may_overlap(source->view, output) &&
+        !(rule_at(op.inputs, i).in_place && same_elements(source->view, output))) {
+      return false;
+    }
+  }
+  const View& first = TensorAccess::data(inputs[0])->view;
+  const Kernel kernel = entry.find(output.device.backend, Layout::dense, first.dtype);
+  if (kernel == nullptr) return false;
+  OutputSpec spec;
+  op.infer({op.name, inputs, attributes, {&spec, 1}});
+  if (!spec.needed || spec.layout_of.defined() || spec.dtype != output.dtype || spec.shape != output.shape ||
+      output.numel() == 0) {
+    return false;
+  }
+
+  const Context context = current_context(output.device);
+  const SmallVector<View, kMostInputs> copies(
+      inputs.size() > 1 ? inputs.size() : 0,
+      [&](std::size_t i) -> const View& { return TensorAccess::data(inputs[i])->view; });
+  naming_failures(op.name, [&] {
+    run_profiled(
+        op.name, kernel,
+        {context, inputs.size() > 1 ? copies.span() : std::span(&first, 1), {&output, 1}, attributes});
+  });
+  out.mark_modified();
+  return true;
+}
+
+[[gnu::noinline]] void apply_in_full(const detail::OperatorEntry& entry, std::span<const Tensor> inputs,
+                                     const Attributes& attributes, std::span<Tensor> outputs) {
+  const OperatorDefinition& op = *entry.definition;
+  const Tensor& leader = leading_input(op, inputs);
+  const Kernel kernel = kernel_for(entry, leader);
+  SmallVector<OutputSpec, 2> spec_storage(outputs.size(), [](std::size_t) { return OutputSpec(); });
+  const auto specs = spec_storage.span();
+  op.infer({op.name, inputs, attributes, specs});
+
+  const Context context = current_context(leader.device());
+  const SmallVector<Tensor, 2> result_storage(outputs.size(), [&](std::size_t i) {
+    const OutputSpec& spec = specs[i];
+    if (!spec.needed) return Tensor();
+    const Tensor& model = spec.layout_of;
+    if (model.defined() && model.layout() != Layout::dense &&
+        (spec.shape.empty() || spec.shape[0] != model.shape()[0])) {
+      fail(op.name, "a result of shape ", spec.shape, " cannot take the layout of a value with ",
+           model.shape()[0], " rows");
+    }
+    if (outputs[i].defined()) check_out(op.name, outputs[i], spec, context.device);
+    return detail::with_layout_of(
+        outputs[i].defined() ? outputs[i] : detail::allocate(op.name, context, spec.shape, spec.dtype),
+        model);
+  });
+  const auto results = result_storage.span();
+
+  if (outputs.size() > 1) check_outs_apart(op.name, outputs, context.device);
+  const auto node = detail::begin_node(op, inputs, attributes);
+  bool done = kernel != nullptr || context.device == kMeta;
+  try {
+    if (kernel != nullptr) run_kernel(op, kernel, context, inputs, attributes, specs, outputs, results);
+  } catch (const UnservedCall& refusal) {
+    if (!may_round_trip(entry, leader)) fail<TypeError>(op.name, refusal.what());
+    done = false;
+  }
+  if (!done)
+    naming_failures(op.name, [&] { round_trip(Operator(entry), context, inputs, attributes, results); });
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].defined() && results[i].defined()) {
+      // Whatever produced the old contents no longer describes the tensor.
+      outputs[i].mark_modified();
+      TensorAccess::data(outputs[i])->node.reset();
+    }
+    outputs[i] = results[i];
+  }
+  if (node) detail::finish_node(node, results);
+}
+
 }  // namespace
 
 void check_out(std::string_view op, const Tensor& out, const OutputSpec& spec, Device device) {
@@ -158,48 +259,8 @@ void Operator::apply(std::span<const Tensor> inputs, const Attributes& attribute
   const OperatorDefinition& op = definition();
   check_count(op, "inputs", op.inputs, inputs.size());
   check_count(op, "outputs", op.outputs, outputs.size());
-  const Tensor& leader = leading_input(op, inputs);
-  const Kernel kernel = kernel_for(*entry_, leader);
-  SmallVector<OutputSpec, 2> spec_storage(outputs.size(), [](std::size_t) { return OutputSpec(); });
-  const auto specs = spec_storage.span();
-  op.infer({op.name, inputs, attributes, specs});
-
-  const Context context = current_context(leader.device());
-  const SmallVector<Tensor, 2> result_storage(outputs.size(), [&](std::size_t i) {
-    const OutputSpec& spec = specs[i];
-    if (!spec.needed) return Tensor();
-    const Tensor& model = spec.layout_of;
-    if (model.defined() && model.layout() != Layout::dense &&
-        (spec.shape.empty() || spec.shape[0] != model.shape()[0])) {
-      fail(op.name, "a result of shape ", spec.shape, " cannot take the layout of a value with ",
-           model.shape()[0], " rows");
-    }
-    if (outputs[i].defined()) check_out(op.name, outputs[i], spec, context.device);
-    return detail::with_layout_of(
-        outputs[i].defined() ? outputs[i] : detail::allocate(op.name, context, spec.shape, spec.dtype),
-        model);
-  });
-  const auto results = result_storage.span();
-
-  if (outputs.size() > 1) check_outs_apart(op.name, outputs, context.device);
-  const auto node = detail::begin_node(op, inputs, attributes);
-  bool done = kernel != nullptr || context.device == kMeta;
-  try {
-    if (kernel != nullptr) run_kernel(op, kernel, context, inputs, attributes, specs, outputs, results);
-  } catch (const UnservedCall& refusal) {
-    if (!may_round_trip(*entry_, leader)) fail<TypeError>(op.name, refusal.what());
-    done = false;
-  }
-  if (!done) naming_failures(op.name, [&] { round_trip(*this, context, inputs, attributes, results); });
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].defined() && results[i].defined()) {
-      // Whatever produced the old contents no longer describes the tensor.
-      outputs[i].mark_modified();
-      TensorAccess::data(outputs[i])->node.reset();
-    }
-    outputs[i] = results[i];
-  }
-  if (node) detail::finish_node(node, results);
+  if (outputs.size() == 1 && try_plain_call(*entry_, inputs, attributes, outputs[0])) return;
+  apply_in_full(*entry_, inputs, attributes, outputs);
 }
 
 Tensor Operator::operator()(std::initializer_list<Tensor> inputs, const Attributes& attributes,
