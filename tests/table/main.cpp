@@ -124,6 +124,7 @@ int run(int count, char** arguments) {
   std::printf(
       "%zu cases on %s\n", cases.size(),
       (settings.device == kCpu ? text("cpu, ", instruction_set()) : to_string(settings.device)).c_str());
+  set_cpu_fallback(false);  // or the CPU would pass the cases for a plug-in
   SupportMatrix matrix;
   std::map<Verdict, std::size_t> counts;
   for (const Case& entry : cases) ++counts[judge(entry, settings, matrix)];
