@@ -15,6 +15,7 @@ import sternway as sw
 Row = dict[str, object]
 HOUR_SECONDS = 10
 HOUR_MEGABYTES = 200
+LABEL_ERROR_RATE = 0.03
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,25 +27,33 @@ class Case:
     goal: int | None = None
     """How many times faster than torchaudio sternway aims to be."""
     wildcards: bool = False
+    noise: bool = False
+    """The scores favour no path, so the search can rule little out."""
 
     def __str__(self) -> str:
-        return f"{self.frames}, {self.batch}, {self.classes}, {self.labels}" + " wildcards" * self.wildcards
+        shape = f"{self.frames}, {self.batch}, {self.classes}, {self.labels}"
+        return shape + " noise" * self.noise + " wildcards" * self.wildcards
 
 
 SPEED_CASES = [
     Case(30_000, 1, 32, 9_000, goal=10),
+    Case(30_000, 1, 32, 9_000, goal=10, noise=True),
     Case(3_000, 1, 32, 900),
     Case(500, 32, 32, 150),
     Case(150, 32, 28, 40),
     Case(400, 32, 1024, 80),
     Case(150, 32, 5000, 20),
 ]
-HOUR_CASES = [Case(180_000, 1, 32, 54_000), Case(180_000, 1, 32, 54_000, wildcards=True)]
-THREAD_CASES = [Case(500, 32, 32, 150), Case(10_000, 8, 32, 3_000)]
+HOUR_CASES = [
+    Case(180_000, 1, 32, 54_000),
+    Case(180_000, 1, 32, 54_000, wildcards=True),
+    Case(180_000, 1, 32, 54_000, noise=True),
+]
+THREAD_CASES = [Case(500, 32, 32, 150), Case(10_000, 8, 32, 3_000, noise=True)]
 
 
 class Batch:
-    """Noisy scores [B, T, V] that favour one planted path of each target."""
+    """Scores [B, T, V] like a model's: confident of a planted path of each target, but sometimes wrong."""
 
     def __init__(self, case: Case) -> None:
         random = np.random.default_rng(0)
@@ -53,7 +62,11 @@ class Batch:
         for path, target in zip(self.planted, self.targets, strict=True):
             path[2 * np.sort(random.choice(case.frames // 2, case.labels, replace=False))] = target
         logits = random.standard_normal((case.batch, case.frames, case.classes), np.float32)
-        np.put_along_axis(logits, self.planted[:, :, None], 5, axis=2)
+        if not case.noise:
+            heard = self.planted.copy()
+            wrong = (heard != 0) & (random.random(heard.shape) < LABEL_ERROR_RATE)
+            heard[wrong] = random.integers(0, case.classes, wrong.sum())
+            np.put_along_axis(logits, heard[:, :, None], 10, axis=2)
         self.log_probs = sw.log_softmax(logits).numpy()
         self.wildcard = case.classes
         if case.wildcards:  # one between every two words of five labels

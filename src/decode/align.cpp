@@ -75,6 +75,7 @@ struct alignas(64) Worker {
   /// Its sequence's place in the order of the batch.
   int64_t rank = 0;
   std::optional<AlignSearch> search;
+  /// The planned work of the searches that it has finished.
   double work_done = 0;
 };
 
@@ -113,10 +114,10 @@ void run_tasks(const std::vector<AlignTask>& tasks, const std::function<void(dou
       if (!worker.search) worker.search.emplace(tasks[sequence], plans[sequence], worker.memory);
       cells += worker.search->step() + 1;
       if (!worker.search->done()) continue;
+      worker.work_done += worker.search->progress();
       worker.search.reset();
       worker.rank = next_rank++;
     }
-    worker.work_done += static_cast<double>(cells);
   };
   const double cells_each = std::min<double>(work / static_cast<double>(workers.size()), kCellsPerRound);
   const cpu::Work round{std::ssize(workers), static_cast<int64_t>(cells_each / kCellsPerNanosecond) + 1};
@@ -124,7 +125,9 @@ void run_tasks(const std::vector<AlignTask>& tasks, const std::function<void(dou
     cpu::parallel_for(context, round, work_a_round);
     if (std::ranges::all_of(workers, [&](const Worker& worker) { return worker.rank >= count; })) return;
     double work_done = 0;
-    for (const Worker& worker : workers) work_done += worker.work_done;
+    for (const Worker& worker : workers) {
+ work_done += worker.work_done + (worker.search ? worker.search->progress() : 0);
+}
     if (progress) progress(std::min(work_done / work, 0.999));  // `work` is an estimate
   }
 }

@@ -29,8 +29,14 @@ AlignLattice::AlignLattice(const AlignTask& task, const AlignPlan& plan, const A
       loops_(cpu::loops<cpu::AlignLoops>()),
       recursion_(plan.has_wildcards ? loops_.with_wildcards : loops_.plain) {
   read_target();
-  std::fill(states(0), states(plan.strips), kImpossible);
-  states(0)[cpu::kBlankState * plan.strip_positions] = 0;
+  restart();
+}
+
+void AlignLattice::clear(StripRange strips) { std::fill(states(strips.first), states(strips.end), kImpossible); }
+
+void AlignLattice::restart() {
+  clear({0, plan_.strips});
+  states(0)[cpu::kBlankState * plan_.strip_positions] = 0;
 }
 
 void AlignLattice::read_target() {
@@ -107,9 +113,15 @@ cpu::AlignTile AlignLattice::tile(int64_t strip, int64_t frames, double* states,
           buffers_.history};
 }
 
-double AlignLattice::value(AlignNode node) const {
-  return states(node.position /
-                plan_.strip_positions)[node.kind * plan_.strip_positions + slot(node.position)];
+double AlignLattice::value(const double* states, AlignNode node) const {
+  const int64_t strip = node.position / plan_.strip_positions;
+  return states[strip * plan_.strip_states + node.kind * plan_.strip_positions + slot(node.position)];
+}
+
+double AlignLattice::best_in(int64_t strip) const {
+  double best = kImpossible;
+  for (const double* state = states(strip); state < states(strip + 1); ++state) best = std::max(best, *state);
+  return best;
 }
 
 void AlignLattice::advance(int64_t block, StripRange strips, double* inputs) {

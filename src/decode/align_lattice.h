@@ -27,7 +27,14 @@ class AlignLattice {
 
   /// The states of `strip`; those of all strips follow each other.
   double* states(int64_t strip) const { return buffers_.states + strip * plan_.strip_states; }
-  double value(AlignNode node) const;
+  /// The value of `node` in a copy of all states.
+  double value(const double* states, AlignNode node) const;
+  double best_in(int64_t strip) const;
+
+  /// Makes the states of `strips` impossible.
+  void clear(StripRange strips);
+  /// Goes back to before the first frame.
+  void restart();
 
   /// Takes `strips` through the frames of `block`, as if no path came from below them. Unless `inputs` is
   /// null, what went into each tile is stored there, one after another.
@@ -75,7 +82,7 @@ inline AlignNode AlignLattice::predecessor(AlignNode node, int64_t frame) const 
   const double* const before = buffers_.history + frame * plan_.strip_states;
   const auto at = [&](AlignState kind) { return before[kind * plan_.strip_positions + slot(position)]; };
   const double below = slot(position) == 0 ? replayed_edge_[frame] : before[slot(position - 1)];
-  const bool from_below = below > at(kBlankState);
+  const bool from_below = position > 0 && below > at(kBlankState);
   const AlignNode arrival =
       from_below ? AlignNode{position - 1, kLabelState} : AlignNode{position, kBlankState};
   const double arrived = from_below ? below : at(kBlankState);

@@ -18,6 +18,9 @@ constexpr double kOneWindowBytes = 4 << 20;
 constexpr double kCheckpointBytes = 32 << 20;
 constexpr double kShortestWindow = 256;
 
+/// On a shorter target, scouting would cost much of what it could save.
+constexpr int64_t kLeastLabelsToScout = 2000;
+
 int64_t choose_window_frames(const AlignPlan& plan) {
   const auto frames = static_cast<double>(plan.frames);
   const auto row_bytes = static_cast<double>(plan.strips * plan.strip_states * sizeof(double));
@@ -55,6 +58,11 @@ AlignPlan::AlignPlan(const AlignTask& task) : frames(task.frames.count), classes
     windows = std::max<int64_t>(ceil_div(frames, window_frames), 1);
     window_strips = std::min(strips, window_frames / strip_positions + 2);
     if (windows > 1) cells_per_frame += std::min(labels, window_frames / 2);
+    if (windows > 1 && labels >= kLeastLabelsToScout) {
+      // Enough to bridge a few missing words, and on a long target a few percent of the whole search.
+      scout_strips = (64 + labels / 128) / strip_positions;
+      cells_per_frame += 2 * scout_strips * strip_positions + kAlignBlockFrames;
+    }
     // Two triangles of the lattice cannot be reached or cannot finish.
     work = static_cast<double>(labels + kAlignBlockFrames) * static_cast<double>(frames - labels) +
            static_cast<double>(labels * (kAlignBlockFrames + strip_positions));
@@ -75,6 +83,7 @@ int64_t AlignPlan::lay_out(std::byte* memory, AlignBuffers& buffers) const {
 
   const int64_t rows = std::min(labels, classes) + 2;
   const int64_t positions = strips * strip_positions;
+  place(buffers.peak_sums, frames / kAlignBlockFrames + 2);
   place(buffers.emissions, rows, cpu::kAlignRowStride);
   place(buffers.row_of_class, classes);
   place(buffers.class_of_row, rows);
@@ -87,7 +96,7 @@ int64_t AlignPlan::lay_out(std::byte* memory, AlignBuffers& buffers) const {
   place(buffers.states, strips, strip_states);
   place(buffers.edge, kAlignBlockFrames);
   place(buffers.history, kAlignBlockFrames, strip_states);
-  place(buffers.checkpoints, windows - 1, strips * strip_states);
+  place(buffers.checkpoints, windows > 1 ? windows : 0, strips * strip_states);
   place(buffers.tile_inputs, window_frames / kAlignBlockFrames,
         window_strips * (strip_states + kAlignBlockFrames));
   return used;

@@ -28,6 +28,8 @@ struct AlignTask {
 struct AlignBuffers {
   /// By frame: the best score of any class.
   double* peaks;
+  /// By block, and once more: the sum of the peaks before it.
+  double* peak_sums;
   double* emissions;
   std::int32_t* row_of_class;
   std::int32_t* class_of_row;
@@ -72,9 +74,11 @@ struct AlignPlan {
   int64_t windows = 0;
   /// The most strips that a path can cross within a window.
   int64_t window_strips = 0;
+  /// How far the scouting pass looks on each side of the best strip; 0 if there is no such pass.
+  int64_t scout_strips = 0;
 
   int64_t bytes = 0;
-  /// An estimate, in the unit of `AlignSearch::step`.
+  /// An estimate in cells, as if no strip were dropped. A cell is one position at one frame.
   double work = 0;
 };
 

@@ -20,17 +20,14 @@ constexpr int64_t kScoresPerStep = 1 << 20;
 }  // namespace
 
 AlignSearch::AlignSearch(const AlignTask& task, const AlignPlan& plan, std::byte* memory)
-    : task_(task),
-      plan_(plan),
-      goal_frame_(plan.frames),
-      goal_low_(plan.labels - 1),
-      node_{plan.labels, kBlankState} {
+    : task_(task), plan_(plan) {
   plan.lay_out(memory, buffers_);
   std::ranges::fill(task.path, -1);
 }
 
 int64_t AlignSearch::step() {
   if (phase_ == Phase::check_scores) return check_scores();
+  if (phase_ == Phase::scout) return scout();
   return phase_ == Phase::first_pass ? first_pass() : second_pass();
 }
 
@@ -55,17 +52,18 @@ int64_t AlignSearch::check_scores() {
     finish(-kInfinity);
   } else if (frame_ == plan_.frames) {
     lattice_.emplace(task_, plan_, buffers_);
-    frame_ = 0;
-    phase_ = Phase::first_pass;
+    band_.emplace(plan_, buffers_, *lattice_);
+    start_pass(plan_.scout_strips > 0 ? Phase::scout : Phase::first_pass, -kInfinity);
   }
-  return frames.count * (frames.classes / kScoresPerCell);
+  const int64_t cells = frames.count * (frames.classes / kScoresPerCell);
+  progress_ += static_cast<double>(cells);
+  return cells;
 }
 
-// The strips that matter from frame `begin` to `end`: higher ones cannot be reached, and lower ones cannot get
-// to the goal. States that cannot get there hold wrong values, but only others of their kind depend on them.
-StripRange AlignSearch::strips_between(int64_t begin, int64_t end) const {
-  const int64_t lowest = std::max<int64_t>(goal_low_ - (goal_frame_ - begin), 0);
-  return {lowest / plan_.strip_positions, std::min(node_.position, end) / plan_.strip_positions + 1};
+void AlignSearch::start_pass(Phase phase, double floor) {
+  phase_ = phase;
+  frame_ = 0;
+  band_->aim(0, {plan_.frames, plan_.labels - 1, plan_.labels, floor});
 }
 
 double* AlignSearch::checkpoint(int64_t window, int64_t strip) const {
@@ -78,33 +76,51 @@ double* AlignSearch::tile_input(int64_t block, int64_t strip) const {
   return buffers_.tile_inputs + tile * (plan_.strip_states + kAlignBlockFrames);
 }
 
-int64_t AlignSearch::advance(bool keep_inputs) {
+int64_t AlignSearch::advance() {
   const int64_t block = frame_ / kAlignBlockFrames;
-  const int64_t frames = std::min<int64_t>(goal_frame_ - frame_, kAlignBlockFrames);
-  const StripRange strips = strips_between(frame_, frame_ + frames);
-  lattice_->advance(block, strips, keep_inputs ? tile_input(block, strips.first) : nullptr);
-  frame_ += frames;
-  return frames * (strips.end - strips.first) * plan_.strip_positions;
+  const int64_t end = std::min(frame_ + kAlignBlockFrames, band_->goal().frame);
+  if (phase_ == Phase::scout) {
+    band_->keep_near_best();
+  } else {
+    band_->drop_hopeless(frame_);
+  }
+  const StripRange strips = band_->enter(frame_, end);
+  lattice_->advance(block, strips, phase_ == Phase::second_pass ? tile_input(block, strips.first) : nullptr);
+
+  const StripRange planned = phase_ == Phase::scout ? strips : band_->reachable(frame_, end);
+  const int64_t cells_per_strip = (end - frame_) * plan_.strip_positions;
+  progress_ += static_cast<double>((planned.end - planned.first) * cells_per_strip);
+  frame_ = end;
+  return (strips.end - strips.first) * cells_per_strip;
+}
+
+int64_t AlignSearch::scout() {
+  if (frame_ < plan_.frames) return advance();
+  choose_last_node();
+  lattice_->restart();
+  start_pass(Phase::first_pass, score_);
+  return 0;
 }
 
 // It stops at the last window, which the second pass starts with.
 int64_t AlignSearch::first_pass() {
   if (frame_ % plan_.window_frames == 0) {
     const int64_t window = frame_ / plan_.window_frames;
+    if (plan_.windows > 1) std::copy(lattice_->states(0), lattice_->states(plan_.strips), checkpoint(window, 0));
     if (window == plan_.windows - 1) {
-      open_window(window);
+      open_window(window, band_->goal());
       phase_ = Phase::second_pass;
       return 0;
     }
-    std::copy(lattice_->states(0), lattice_->states(plan_.strips), checkpoint(window, 0));
   }
-  return advance(false);
+  return advance();
 }
 
-void AlignSearch::open_window(int64_t window) {
+void AlignSearch::open_window(int64_t window, const AlignGoal& goal) {
   window_ = window;
   frame_ = window * plan_.window_frames;
-  const auto [first, end] = strips_between(frame_, goal_frame_);
+  band_->aim(frame_, goal);
+  const auto [first, end] = band_->reachable(frame_, goal.frame);
   window_first_strip_ = first;
   if (window < plan_.windows - 1) {
     std::copy(checkpoint(window, first), checkpoint(window, end), lattice_->states(first));
@@ -112,28 +128,29 @@ void AlignSearch::open_window(int64_t window) {
 }
 
 int64_t AlignSearch::second_pass() {
-  if (frame_ < goal_frame_) return advance(true);
-  if (window_ == plan_.windows - 1 && !choose_last_node()) {
-    finish(-kInfinity);
+  if (frame_ < band_->goal().frame) return advance();
+  if (window_ == plan_.windows - 1) choose_last_node();
+  if (score_ == -kInfinity) {
+    finish(score_);
     return 0;
   }
   trace_window();
-  const int64_t traced = goal_frame_ - frame_;
+  const int64_t cells = (band_->goal().frame - frame_) * kCellsPerFrame;
+  progress_ += static_cast<double>(cells);
   if (window_ == 0) {
     finish_spans();
     finish(score_);
   } else {
-    goal_frame_ = frame_;
-    goal_low_ = node_.position;
-    open_window(window_ - 1);
+    const double value = lattice_->value(checkpoint(window_, 0), node_);
+    open_window(window_ - 1, {frame_, node_.position, node_.position, value});
   }
-  return traced * kCellsPerFrame;
+  return cells;
 }
 
-bool AlignSearch::choose_last_node() {
+void AlignSearch::choose_last_node() {
   score_ = -kInfinity;
   const auto consider = [&](AlignNode node) {
-    if (const double value = lattice_->value(node); value > score_) {
+    if (const double value = lattice_->value(lattice_->states(0), node); value > score_) {
       score_ = value;
       node_ = node;
     }
@@ -141,7 +158,6 @@ bool AlignSearch::choose_last_node() {
   if (plan_.labels > 0) consider({plan_.labels - 1, kLabelState});
   consider({plan_.labels, kBlankState});
   if (plan_.has_wildcards) consider({plan_.labels, kWildcardState});
-  return score_ > -kInfinity;
 }
 
 void AlignSearch::trace_window() {

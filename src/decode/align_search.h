@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "decode/align_lattice.h"
+#include "decode/align_band.h"
 
 namespace sternway::decode {
 
@@ -12,6 +12,9 @@ namespace sternway::decode {
 /// window to the first, the path's state at the window's end is known; k frames earlier it was at most k
 /// positions lower, so only that triangle is redone, keeping what went into each tile. Last, the tiles that the
 /// path crosses are replayed with all their states, and the path is read from those.
+///
+/// On a long target a narrow scouting pass comes first. The path that it finds is thrown away, but its score
+/// is a floor for the best one, which lets the first pass drop states that provably fall short.
 class AlignSearch {
  public:
   /// `memory` has `plan.bytes`. All three must outlive the search.
@@ -21,22 +24,26 @@ class AlignSearch {
 
   bool done() const { return phase_ == Phase::done; }
 
-  /// Returns the work that it did, in cells: one is a position at a frame.
+  /// Returns the work that it did, in cells.
   int64_t step();
 
+  /// How much of the plan's work has been done or saved.
+  double progress() const { return progress_; }
+
  private:
-  enum class Phase : std::uint8_t { check_scores, first_pass, second_pass, done };
+  enum class Phase : std::uint8_t { check_scores, scout, first_pass, second_pass, done };
 
   int64_t check_scores();
+  int64_t scout();
   int64_t first_pass();
   int64_t second_pass();
 
-  int64_t advance(bool keep_inputs);
-  StripRange strips_between(int64_t begin, int64_t end) const;
+  void start_pass(Phase phase, double floor);
+  int64_t advance();
   double* checkpoint(int64_t window, int64_t strip) const;
   double* tile_input(int64_t block, int64_t strip) const;
-  void open_window(int64_t window);
-  bool choose_last_node();
+  void open_window(int64_t window, const AlignGoal& goal);
+  void choose_last_node();
   void trace_window();
   void visit(int64_t frame, int64_t frame_in_block);
   void finish_spans();
@@ -46,17 +53,17 @@ class AlignSearch {
   const AlignPlan& plan_;
   AlignBuffers buffers_{};
   std::optional<AlignLattice> lattice_;
+  std::optional<AlignBand> band_;
 
   Phase phase_ = Phase::check_scores;
   /// The frames that the phase has dealt with.
   int64_t frame_ = 0;
   /// No state can exceed this.
   double ceiling_ = 0;
+  double progress_ = 0;
 
-  /// After `goal_frame_` frames the path is at a position from `goal_low_` to `node_.position`.
-  int64_t goal_frame_;
-  int64_t goal_low_;
-  AlignNode node_;
+  /// The earliest state of the path that is known so far.
+  AlignNode node_{};
   int64_t window_ = 0;
   int64_t window_first_strip_ = 0;
   double score_ = 0;

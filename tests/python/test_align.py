@@ -23,6 +23,20 @@ def random_case(seed, frames, labels, classes=6, wildcards=0):
     return scores, np.insert(target, random.integers(0, labels + 1, wildcards), classes).tolist()
 
 
+def speech_like_case(seed, frames, labels, errors, missing=0, wildcards=False):
+    """Scores that favour a planted path, so that most of the lattice can be ruled out; 30 classes."""
+    random = np.random.default_rng(seed)
+    spoken_labels = random.integers(1, 30, labels + missing)
+    path = np.zeros(frames, np.int64)
+    path[np.sort(random.choice(frames, labels + missing, replace=False))] = spoken_labels
+    path[random.choice(frames, errors)] = random.integers(0, 30, errors)
+    scores = random.normal(-9, 2, (frames, 30))
+    scores[np.arange(frames), path] = random.uniform(-1, 0.5, frames)
+    place = random.integers(labels)
+    target = np.delete(spoken_labels, slice(place, place + missing))
+    return scores, (np.insert(target, range(place % 9, labels + 1, 9), 30) if wildcards else target).tolist()
+
+
 def spoken(text, classes=8):
     """Confident scores for a string with a character per frame: '.' is the blank, and 'a' is class 1."""
     scores = np.full((len(text), classes), -12.0, np.float32)
@@ -102,6 +116,32 @@ def test_sizes_around_a_tile(labels, wildcards):
 )
 def test_long_sequences(frames, labels, classes, wildcards):
     assert np.isfinite(check(*random_case(1, frames, labels, classes, wildcards), penalty=0.125))
+
+
+@pytest.mark.parametrize("wildcards", [False, True])
+@pytest.mark.parametrize(("errors", "missing"), [(0, 0), (60, 0), (10, 400)])
+def test_ruling_states_out_loses_nothing(errors, missing, wildcards):
+    check(*speech_like_case(errors, 3700, 2100, errors, missing, wildcards))
+
+
+@pytest.mark.parametrize("offset", [0.1, -1 / 3, 1e9 / 7, -1e13 / 3])
+def test_rounding_rules_out_no_best_path(offset):
+    # Every frame of the best path is a peak, so only rounding parts its score from the bound on it.
+    scores = spoken("a.bc.d" * 700).astype(np.float64) + offset * np.random.default_rng(0).random((4200, 1))
+    result = sw.ctc_align(scores[:, None], [[1, 2, 3, 4] * 700])
+    assert result.scores.item() == np.cumsum(scores.max(axis=1))[-1]
+
+
+def test_a_path_that_starts_badly_and_ends_best():
+    # The opening is heard twice. Taking the first is better at the time, but the second cannot pass as blank,
+    # so the best path waits, hundreds of labels behind the leader, where a beam would drop it.
+    scores, target = speech_like_case(0, 4000, 2100, errors=0)
+    echo = scores[:900] + np.where(np.arange(30) == 0, 0, 0.5)
+    echo[:, 0] = np.maximum(echo[:, 0], -0.25)
+    scores[:900, 0] = np.where(scores[:900].argmax(axis=1) == 0, 0, -50)
+    scores = np.concatenate([echo, scores])
+    check(scores, target)
+    assert sw.ctc_align(scores[:, None], [target]).spans(0)[100].start > 900
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 0), (1, 0), (0, 1), (1537, 0), (0, 1537), (700, 700)])
@@ -236,8 +276,10 @@ def test_instruction_sets_agree(run_program, monkeypatch):
         import hashlib, numpy as np, sternway as sw
         random = np.random.default_rng(0)
         for dtype in ("float16", "bfloat16", "float32", "float64"):
-            scores = sw.tensor(random.integers(-9, 0, (3300, 3, 90)) / 4, dtype)
+            scores = random.integers(-9, 0, (3300, 3, 90)) / 4
             targets = random.integers(1, [[90], [91], [4]], (3, 2000))
+            scores[np.arange(2000) * 3 // 2, 0, targets[0]] = scores[2::3, 0, 0] = -0.25
+            scores = sw.tensor(scores, dtype)
             result = sw.ctc_align(scores, targets, [3300, 3001, 99], [2000, 1900, 33], wildcard=90,
                                   wildcard_penalty=0.0625)
             text = str([result.paths.tolist(), result.scores.tolist(), result.spans(1)])
@@ -312,6 +354,18 @@ def test_an_exception_from_progress_ends_the_call():
     assert len(calls) == 1
     assert calls[0] < 1
     check(*random_case(0, 20, 5))
+
+
+def test_progress_may_overwrite_the_arguments():
+    scores, target = random_case(7, 50_000, 12_000, wildcards=9)
+    target = np.array(target)
+
+    def overwrite(fraction):
+        if fraction > 0.3:
+            scores[:], target[:] = np.random.default_rng(0).choice([np.nan, np.inf, -np.inf, 0], 6), 99
+
+    result = sw.ctc_align(scores[:, None], target, wildcard=6, progress=overwrite)
+    assert -1 <= result.paths.numpy().min() <= result.paths.numpy().max() <= 6
 
 
 def test_ctrl_c_ends_the_call(run_program):

@@ -21,31 +21,11 @@ STERNWAY_INLINE Vector<double, Lanes> load_frame_pairs(const double* const* rows
   }
 }
 
-/// Turns the rows of a strip's labels into vectors by frame, at half the loads of a gather.
-STERNWAY_INLINE void transpose_emissions(const AlignTile& tile, Doubles (*by_frame)[kVectors]) {
-  const int64_t frames = tile.frames;
-  for (int v = 0; v < kVectors; ++v) {
-    const double* rows[kWidth];
-    STERNWAY_UNROLL
-    for (int lane = 0; lane < kWidth; ++lane)
-      rows[lane] = tile.emissions + tile.row_starts[v * kWidth + lane];
-#pragma GCC unroll 2
-    for (int64_t t = 0; t < frames; t += 2) {
-      const Doubles even = load_frame_pairs<kWidth>(rows, t);
-      const Doubles odd = load_frame_pairs<kWidth>(rows + 1, t);
-      by_frame[t][v] = interleave<0>(even, odd);
-      by_frame[t + 1][v] = interleave<1>(even, odd);
-    }
-  }
-}
-
 template <bool Wildcards, bool Record>
-void run_tile(const AlignTile& tile) {
+void run_tile(const AlignTile& given) {
   constexpr int kKinds = Wildcards ? 3 : 2;
-  Doubles label_scores[kAlignBlockFrames][kVectors];
-  transpose_emissions(tile, label_scores);
-
-  const auto [emissions, row_starts, skips, entries, states, edge, frames, history] = tile;
+  const AlignTile tile = given;  // a copy, which no store can change
+  double* const states = tile.states;
   Doubles label[kVectors];
   Doubles blank[kVectors];
   Doubles wildcard[kVectors] = {};
@@ -64,27 +44,48 @@ void run_tile(const AlignTile& tile) {
     }
   };
 
-  for (int64_t t = 0; t < frames; ++t) {
-    if constexpr (Record) store_states(history + t * kKinds * kVectors * kWidth);
+  const auto step = [&](int64_t t, const auto& label_score) __attribute__((always_inline)) {
+    if constexpr (Record) store_states(tile.history + t * kKinds * kVectors * kWidth);
     const Doubles below_first =
-        shuffle<kWidth, lanes_from<kWidth - 1>>(broadcast<Doubles>(edge[t]), label[kVectors - 1]);
-    if constexpr (!Record) edge[t] = label[kVectors - 1][kWidth - 1];
-    const auto blank_score = broadcast<Doubles>(emissions[kAlignBlankRow * kAlignRowStride + t]);
+        shuffle<kWidth, lanes_from<kWidth - 1>>(broadcast<Doubles>(tile.edge[t]), label[kVectors - 1]);
+    if constexpr (!Record) tile.edge[t] = label[kVectors - 1][kWidth - 1];
+    const auto blank_score = broadcast<Doubles>(tile.emissions[kAlignBlankRow * kAlignRowStride + t]);
     // Downwards, so that each vector still finds the one below as it was.
     STERNWAY_UNROLL
     for (int v = kVectors - 1; v >= 0; --v) {
       const Doubles below = v == 0 ? below_first : label[v - 1];
       const Doubles arrived = max(blank[v], below);
-      Doubles source = max(blank[v], below + load(skips + v * kWidth));
+      Doubles source = max(label[v], blank[v]);
       if constexpr (Wildcards) {
         source = max(source, wildcard[v]);
-        wildcard[v] = max(wildcard[v], arrived + load(entries + v * kWidth)) +
-                      emissions[kAlignWildcardRow * kAlignRowStride + t];
+        wildcard[v] = max(wildcard[v], arrived + load(tile.entries + v * kWidth)) +
+                      tile.emissions[kAlignWildcardRow * kAlignRowStride + t];
       }
-      label[v] = max(label[v], source) + label_scores[t][v];
+      label[v] = max(below + load(tile.skips + v * kWidth), source) + label_score(v);
       blank[v] = arrived + blank_score;
     }
+  };
+
+  const double* rows[kVectors * kWidth];
+  STERNWAY_UNROLL
+  for (int slot = 0; slot < kVectors * kWidth; ++slot) rows[slot] = tile.emissions + tile.row_starts[slot];
+  // Transposing two frames of the labels' rows takes half the loads of two gathers. The second frame may be
+  // past the last, which is still within a row.
+  Doubles next_scores[kVectors];
+  const auto first_of_two = [&](int64_t t) __attribute__((always_inline)) {
+    step(t, [&](int v) __attribute__((always_inline)) {
+      const Doubles even = load_frame_pairs<kWidth>(rows + v * kWidth, t);
+      const Doubles odd = load_frame_pairs<kWidth>(rows + v * kWidth + 1, t);
+      next_scores[v] = interleave<1>(even, odd);
+      return interleave<0>(even, odd);
+    });
+  };
+  int64_t t = 0;
+  for (; t + 1 < tile.frames; t += 2) {
+    first_of_two(t);
+    step(t + 1, [&](int v) { return next_scores[v]; });
   }
+  if (t < tile.frames) first_of_two(t);
   if constexpr (!Record) store_states(states);
 }
 
