@@ -1,39 +1,13 @@
 // ctc_align and its result.
-#include <unistd.h>
-
 #include "bindings.h"
 #include "call.h"
+#include "progress.h"
 #include "sternway/align.h"
 
 namespace sternway::python {
 namespace {
 
 using nb::handle;
-
-/// Holds the GIL while it lives, whether or not the thread had it before.
-class WithGil {
- public:
-  WithGil() {
-    try {
-      state_ = PyGILState_Ensure();
-    } catch (...) {
-      while (true) pause();  // a daemon thread at exit, as in ~WithoutGil
-    }
-  }
-  ~WithGil() { PyGILState_Release(state_); }
-  WithGil(const WithGil&) = delete;
-  WithGil& operator=(const WithGil&) = delete;
-
- private:
-  PyGILState_STATE state_{};
-};
-
-void report(handle progress, double fraction) {
-  if (progress.is_none() && fraction == 1) return;
-  const WithGil locked;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  if (!progress.is_none()) progress(fraction);
-}
 
 Alignment call_ctc_align(handle log_probs, handle targets, handle input_lengths, handle target_lengths,
                          handle blank, handle batch_first, handle wildcard, handle wildcard_penalty,
@@ -48,10 +22,7 @@ Alignment call_ctc_align(handle log_probs, handle targets, handle input_lengths,
   AlignOptions options{to_integer(call["blank"], blank), to_flag(call["batch_first"], batch_first)};
   if (!wildcard.is_none()) options.wildcard = to_integer(call["wildcard"], wildcard);
   options.wildcard_penalty = to_number(call["wildcard_penalty"], wildcard_penalty);
-  if (!progress.is_none() && PyCallable_Check(progress.ptr()) == 0) {
-    fail_type(call["progress"], progress, "a function or None");
-  }
-  options.progress = [progress](double fraction) { report(progress, fraction); };
+  options.progress = to_progress(call["progress"], progress);
 
   // A bound on the cells of the lattices.
   call.expect(static_cast<double>(scores.numel()) * static_cast<double>(labels.numel()));

@@ -6,6 +6,7 @@ namespace sternway::python {
 
 void bind_align(nb::module_& module);
 void bind_blocks(nb::module_& module);
+void bind_decode(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_plugins(nb::module_& module);
 void bind_runtime(nb::module_& module);

@@ -22,6 +22,8 @@ from sternway._core import (
     concat,
     concat_grad,
     ctc_align,
+    ctc_beam_decode,
+    ctc_greedy_decode,
     ctc_loss,
     ctc_loss_and_grad,
     ctc_loss_grad,
@@ -52,6 +54,7 @@ from sternway._core import (
 from sternway._core import MemoryError as MemoryError
 from sternway._core import TypeError as TypeError
 from sternway._core import ValueError as ValueError
+from sternway._hypothesis import Hypothesis
 from sternway._no_grad import no_grad
 from sternway._registry import Kernel, Operator, kernels, operators
 from sternway._tensor_array import TensorArray
@@ -61,6 +64,7 @@ __all__ = [
     "Alignment",
     "DeviceError",
     "Error",
+    "Hypothesis",
     "InvalidPluginError",
     "Kernel",
     "Operator",
@@ -79,6 +83,8 @@ __all__ = [
     "concat",
     "concat_grad",
     "ctc_align",
+    "ctc_beam_decode",
+    "ctc_greedy_decode",
     "ctc_loss",
     "ctc_loss_and_grad",
     "ctc_loss_grad",

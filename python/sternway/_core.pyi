@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, final, overload
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self
 
+from sternway._hypothesis import Hypothesis
 from sternway._tensor_array import TensorArray
 from sternway._token_span import TokenSpan
 
@@ -275,6 +276,24 @@ def ctc_align(
     wildcard_penalty: float = 1.0,
     progress: Callable[[float], object] | None = None,
 ) -> Alignment: ...
+def ctc_greedy_decode(
+    log_probs: _Array | Ragged,
+    input_lengths: _Array | None = None,
+    *,
+    blank: int = 0,
+    batch_first: bool = False,
+    progress: Callable[[float], object] | None = None,
+) -> list[list[int]]: ...
+def ctc_beam_decode(
+    log_probs: _Array | Ragged,
+    input_lengths: _Array | None = None,
+    *,
+    beam_width: int = 16,
+    n_best: int = 1,
+    blank: int = 0,
+    batch_first: bool = False,
+    progress: Callable[[float], object] | None = None,
+) -> list[list[Hypothesis]]: ...
 @overload
 def ctc_loss_grad(
     saved_grad: _Structured,

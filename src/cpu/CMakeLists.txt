@@ -7,7 +7,7 @@ set_property(TARGET sternway_core APPEND PROPERTY STERNWAY_OBJECTS $<TARGET_OBJE
 
 # Each of these is compiled once per instruction set; instruction_set.h says how a kernel finds its copy.
 set(loop_sources
-  loops/align.cpp loops/ctc.cpp loops/logsumexp_grad.cpp
+  loops/align.cpp loops/ctc.cpp loops/decode.cpp loops/logsumexp_grad.cpp
   loops/cast.cpp loops/copy.cpp loops/slice_columns.cpp loops/slice_rows.cpp loops/sums.cpp)
 
 function(sternway_instruction_set name vector_bytes)

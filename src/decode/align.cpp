@@ -26,26 +26,13 @@ constexpr double kCellsPerNanosecond = 4;
 /// What a thread does between two reports of progress.
 constexpr int64_t kCellsPerRound = int64_t{1} << 27;
 
-void check_on_cpu(const char* name, const Tensor& tensor) {
-  if (tensor.defined() && tensor.device() != kCpu) {
-    fail(kOp, name, " is on ", tensor.device(), ", but alignment runs only on the cpu");
-  }
-}
-
 void check_kinds(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
                  const Tensor& target_lengths) {
-  if (!log_probs.defined()) fail(kOp, "log_probs is undefined, but is required");
+  check_host_scores(kOp, log_probs);
   if (!targets.defined()) fail(kOp, "targets is undefined, but is required");
-  check_on_cpu("log_probs", log_probs);
-  check_on_cpu("targets", targets);
-  check_on_cpu("input_lengths", input_lengths);
-  check_on_cpu("target_lengths", target_lengths);
-  if (!is_floating(log_probs.dtype())) {
-    fail<TypeError>(kOp, "log_probs has dtype ", log_probs.dtype(), ", but must be floating");
-  }
-  if (log_probs.layout() == Layout::selected_rows) {
-    fail<TypeError>(kOp, "log_probs is ", log_probs.layout(), ", but must be dense or ragged");
-  }
+  check_on_cpu(kOp, "targets", targets);
+  check_on_cpu(kOp, "input_lengths", input_lengths);
+  check_on_cpu(kOp, "target_lengths", target_lengths);
 }
 
 void check_wildcard(const AlignOptions& options, int64_t classes) {

@@ -89,6 +89,21 @@ FrameLayout checked_frames(std::string_view op, const char* name, const Tensor& 
   return frames;
 }
 
+void check_on_cpu(std::string_view op, const char* name, const Tensor& tensor) {
+  if (!readable(tensor)) fail(op, name, " is on ", tensor.device(), ", but must be on the cpu");
+}
+
+void check_host_scores(std::string_view op, const Tensor& log_probs) {
+  if (!log_probs.defined()) fail(op, "log_probs is undefined, but is required");
+  check_on_cpu(op, "log_probs", log_probs);
+  if (!is_floating(log_probs.dtype())) {
+    fail<TypeError>(op, "log_probs has dtype ", log_probs.dtype(), ", but must be floating");
+  }
+  if (log_probs.layout() == Layout::selected_rows) {
+    fail<TypeError>(op, "log_probs is ", log_probs.layout(), ", but must be dense or ragged");
+  }
+}
+
 int64_t checked_blank(std::string_view op, const char* name, int64_t classes, int64_t blank) {
   if (classes > kMostClasses) fail(op, name, " has ", classes, " classes, but can have at most ", kMostClasses);
   if (blank < -classes || blank >= classes) {

@@ -13,6 +13,12 @@ namespace sternway {
 FrameLayout checked_frames(std::string_view op, const char* name, const Tensor& scores, const Tensor& lengths,
                            bool batch_first);
 
+/// `tensor` may be undefined.
+void check_on_cpu(std::string_view op, const char* name, const Tensor& tensor);
+
+/// What `Operator::apply` would check, for a search that reads `log_probs` without a kernel.
+void check_host_scores(std::string_view op, const Tensor& log_probs);
+
 /// `blank` counted from the front.
 int64_t checked_blank(std::string_view op, const char* name, int64_t classes, int64_t blank);
 

@@ -1,0 +1,52 @@
+#pragma once
+
+// Scores of any floating dtype and strides, as contiguous rows of float or double with their peaks.
+#include <array>
+#include <vector>
+
+#include "cpu/loops/decode.h"
+#include "kernels/ctc_batch.h"
+
+namespace sternway::decode {
+
+/// Reads a block of frames at a time, few enough to stay in the cache.
+class FrameReader {
+ public:
+  static constexpr int64_t kMostFrames = 64;
+
+  FrameReader(const View& scores, const FrameLayout& layout);
+
+  /// Reads from frame `first` of a sequence on, and says how many: at least 1 and at most `count`.
+  int64_t read(int64_t sequence, int64_t first, int64_t count);
+
+  int64_t classes() const { return layout_.classes; }
+
+  /// In these, `row` counts from the start of the block.
+  const cpu::Peak& peak(int64_t row) const { return peaks_[row]; }
+
+  double score(int64_t row, int64_t label) const {
+    const int64_t index = row * stride_ + label;
+    return wide() ? static_cast<const double*>(rows_)[index] : static_cast<const float*>(rows_)[index];
+  }
+
+  int64_t shortlist(int64_t row, double floor, std::int32_t* labels) const {
+    const auto* const start = static_cast<const std::byte*>(rows_) + row * stride_ * (wide() ? 8 : 4);
+    return loops_.shortlist(start, layout_.classes, floor, labels);
+  }
+
+ private:
+  bool wide() const { return dtype_ == DType::float64; }
+
+  std::byte* scores_;
+  DType dtype_;
+  FrameLayout layout_;
+  const cpu::DecodeLoops::ForDType& loops_;
+  int64_t block_frames_;
+  std::vector<std::byte> gathered_;
+  std::vector<float> widened_;
+  const void* rows_ = nullptr;
+  int64_t stride_ = 0;
+  std::array<cpu::Peak, kMostFrames> peaks_{};
+};
+
+}  // namespace sternway::decode
