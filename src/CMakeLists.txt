@@ -4,7 +4,7 @@ add_compile_options(${STERNWAY_FUZZED_FLAGS})
 # compiled for the host.
 add_library(sternway_core OBJECT
   base/backends.cpp base/dims.cpp base/names.cpp base/overlap.cpp
-  runtime/context.cpp runtime/cores.cpp runtime/devices.cpp runtime/host_allocator.cpp runtime/profiler.cpp
+  runtime/context.cpp runtime/devices.cpp runtime/host_allocator.cpp runtime/profiler.cpp runtime/quotas.cpp
   runtime/registry.cpp runtime/staging.cpp runtime/thread_pool.cpp
   plugin/block_cache.cpp plugin/composed.cpp plugin/ctc.cpp plugin/launch.cpp plugin/library.cpp plugin/loader.cpp
   plugin/operators.cpp plugin/runtime.cpp

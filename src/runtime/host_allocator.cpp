@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "runtime/quotas.h"
 #include "runtime/size_class.h"
 
 namespace sternway {
@@ -13,7 +14,14 @@ namespace {
 
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
+// Linux grants a block that passes a container's limit, and kills the process that fills it. Smaller blocks
+// than this are not worth reading the limit for.
+bool could_be_filled(std::size_t bytes) {
+  return bytes < (std::size_t{128} << 20) || bytes <= static_cast<std::size_t>(usable_memory());
+}
+
 void* allocate_from_system(std::size_t bytes) {
+  if (!could_be_filled(bytes)) return nullptr;
   const bool huge = bytes >= 2 * kHugePage;
   void* buffer = nullptr;
   if (posix_memalign(&buffer, huge ? kHugePage : kBlockAlignment, bytes) != 0) return nullptr;

@@ -9,8 +9,8 @@
 #include <system_error>
 #include <thread>
 
-#include "runtime/cores.h"
 #include "runtime/environment.h"
+#include "runtime/quotas.h"
 
 namespace sternway {
 namespace {

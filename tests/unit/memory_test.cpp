@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "runtime/host_allocator.h"
+#include "runtime/quotas.h"
 #include "support.h"
 
 namespace sternway::unit {
@@ -58,13 +59,22 @@ TEST(HostAllocator, BlocksAreAlignedAndNeverShared) {
 
 TEST(HostAllocator, TheDefaultOneCanBeEmptiedAndOutlivesAFailure) {
   ramp({1000});
-  EXPECT_GT(host_allocator().cached_bytes(), 0U);
+  if (std::getenv("STERNWAY_CACHE_MB") == nullptr) {
+    EXPECT_GT(host_allocator().cached_bytes(), 0U);
+  }
   empty_cache();
   EXPECT_EQ(host_allocator().cached_bytes(), 0U);
   EXPECT_TRUE(refuses<MemoryError>([] { Tensor::empty({INT64_MAX}, DType::int8); },
                                    {"empty:", "int8", "does not fit"}));
   EXPECT_EQ(floats(ramp({2})), (Floats{0, 1}));
 }
+
+#ifdef __linux__
+TEST(HostAllocator, RefusesABlockThatCouldNeverBeFilled) {
+  EXPECT_TRUE(refuses<MemoryError>([] { Tensor::empty({usable_memory() + 1}, DType::int8); }, {"empty:"}));
+  EXPECT_EQ(Tensor::empty({int64_t{1} << 28}, DType::int8).numel(), int64_t{1} << 28);
+}
+#endif
 
 TEST(Scratch, ReturnsItsBlocksEvenAfterAnError) {
   WatchedAllocator allocator;

@@ -10,7 +10,7 @@
 
 #include "array.h"
 #include "buffer.h"
-#include "runtime/cores.h"
+#include "runtime/quotas.h"
 #include "support.h"
 
 namespace sternway::unit {
@@ -228,6 +228,15 @@ TEST_F(Cgroups, Version1HasTwoFiles) {
   EXPECT_EQ(cgroup_cores(mount, "/a"), std::nullopt);
   write("a/cpu.cfs_quota_us", "5000\n");
   EXPECT_EQ(cgroup_cores(mount, "/a"), 1);
+}
+
+TEST_F(Cgroups, MemoryLimitsOfEitherVersion) {
+  write("a/b/memory.max", "max\n");
+  EXPECT_EQ(cgroup_memory(mount, "/a/b"), std::nullopt);
+  write("a/memory.max", "8589934592\n");
+  EXPECT_EQ(cgroup_memory(mount, "/a/b"), int64_t{8} << 30);
+  write("c/memory.limit_in_bytes", "4096\n");
+  EXPECT_EQ(cgroup_memory(mount, "/c"), 4096);
 }
 
 TEST_F(Cgroups, NonsenseMeansNoQuota) {
