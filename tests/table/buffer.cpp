@@ -1,9 +1,13 @@
 #include "buffer.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
 #include <memory>
+#include <stdexcept>
 
 namespace sternway::table {
 namespace {
@@ -35,6 +39,19 @@ void copy_element(void* target, const void* source, int64_t size) {
   if (size == 2) std::memcpy(target, source, 2);
   if (size == 4) std::memcpy(target, source, 4);
   if (size == 8) std::memcpy(target, source, 8);
+}
+
+Tensor bytes_beside_guard_page(int64_t count, GuardPage side) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t usable = (count + page - 1) / page * page;
+  const int64_t mapped = usable + 2 * page;
+  void* const pages = mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::runtime_error("cannot map guard pages");
+  const std::shared_ptr<void> owner(pages, [mapped](void* start) { munmap(start, mapped); });
+  std::byte* const first = static_cast<std::byte*>(pages) + page;
+  if (mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) throw std::runtime_error("cannot open pages");
+  return Tensor::borrow(
+      {first, side == GuardPage::after ? usable - count : 0, DType::uint8, kCpu, {count}, {1}}, owner);
 }
 
 }  // namespace
@@ -87,12 +104,15 @@ GuardedBuffer::GuardedBuffer(const Dims& shape, DType dtype, Placement placement
   for (int axis = 0; axis < shape.size() && !offsets_.empty(); ++axis) {
     (strides[axis] < 0 ? behind : ahead) += std::abs(strides[axis]) * (shape[axis] - 1);
   }
-  origin_ = kGuardBytes / size + placement.shift + behind;
-  original_.assign((origin_ + ahead) * size + kGuardBytes, contents != nullptr ? 0xff : 0x5b);
+  const GuardPage page = placement.guard_page;
+  origin_ = behind + (page == GuardPage::before ? 0 : kGuardBytes / size + placement.shift);
+  original_.assign((origin_ + ahead) * size + (page == GuardPage::after ? 0 : kGuardBytes),
+                   contents != nullptr ? 0xff : 0x5b);
   for (int64_t i = 0; contents != nullptr && i < contents->size(); ++i) {
     copy_element(&original_[(origin_ + offsets_[i]) * size], &contents->bits[i], size);
   }
-  const Tensor host = Tensor::empty({std::ssize(original_)}, DType::uint8);
+  const Tensor host = page == GuardPage::none ? Tensor::empty({std::ssize(original_)}, DType::uint8)
+                                              : bytes_beside_guard_page(std::ssize(original_), page);
   std::copy(original_.begin(), original_.end(), host.data<std::uint8_t>());
   memory_ = host.to(device);
   tensor_ = Tensor::borrow({memory_.view().buffer, origin_ * size, dtype, device, shape, strides},

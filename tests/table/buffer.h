@@ -29,10 +29,15 @@ enum class Strides : std::uint8_t {
   on_second_input,
 };
 
+/// The end of a CPU tensor that touches a page which cannot be read, so that even an unused read past it
+/// faults.
+enum class GuardPage : std::uint8_t { none, before, after };
+
 struct Placement {
   Strides strides = Strides::contiguous;
-  /// Elements past a 64-byte boundary.
+  /// Elements past a 64-byte boundary, unless a guard page decides the address.
   int shift = 0;
+  GuardPage guard_page = GuardPage::none;
 };
 
 /// Placements for the first input, for the other inputs and for the results of one call.

@@ -74,7 +74,11 @@ std::string joined(std::initializer_list<std::string> parts) {
 }
 
 std::vector<Array> Trial::run_once(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-                                   const Call& call) {
+                                   const Call& call, GuardPage guard_page) {
+  const auto guarded = [&](Placement placement) {
+    if (device == kCpu) placement.guard_page = guard_page;
+    return placement;
+  };
   // The inputs' buffers and then the outputs'; `home` says which one holds each result.
   std::vector<std::optional<GuardedBuffer>> buffers(inputs.size() + outputs.size());
   std::vector<std::size_t> home;
@@ -82,14 +86,14 @@ std::vector<Array> Trial::run_once(const std::vector<Input>& inputs, const std::
   TensorArray out;
   for (const Input& input : inputs) {
     auto& buffer = buffers[in.size()];
-    if (input.defined) buffer.emplace(input.array, input.placement, input.on_host ? kCpu : device);
+    if (input.defined) buffer.emplace(input.array, guarded(input.placement), input.on_host ? kCpu : device);
     in.push_back(buffer ? buffer->tensor() : Tensor());
   }
   for (const auto& [shape, dtype, placement] : outputs) {
     const bool in_place = placement.strides >= Strides::on_first_input;
     home.push_back(in_place ? placement.strides == Strides::on_second_input : inputs.size() + out.size());
     auto& buffer = buffers[home.back()];
-    if (placement.strides < Strides::allocated) buffer.emplace(shape, dtype, placement, device);
+    if (placement.strides < Strides::allocated) buffer.emplace(shape, dtype, guarded(placement), device);
     out.push_back(buffer ? buffer->tensor() : Tensor());
     if (buffer && out.back().dtype() != dtype) {
       View retyped = out.back().view();
@@ -136,7 +140,7 @@ std::vector<Array> Trial::run(const std::vector<Input>& inputs, const std::vecto
   for (const int threads : device == kCpu ? std::vector{2, 5} : std::vector{1}) {
     if (failures.size() > failures_before) break;
     set_num_threads(threads);
-    const auto again = run_once(inputs, outputs, call);
+    const auto again = run_once(inputs, outputs, call, threads == 2 ? GuardPage::after : GuardPage::before);
     for (std::size_t i = 0; i < first.size(); ++i) {
       if (again[i].bits == first[i].bits) continue;
       expect_same(text("result ", i, " when repeated with ", threads, " threads"), again[i], first[i]);

@@ -56,8 +56,8 @@ class Trial {
  public:
   Trial(std::string_view seed, Device target) : device(target), random(seed) {}
 
-  /// Makes the call several times, on the CPU with 1, 2 and 5 threads, and returns its results. It is a
-  /// failure if their bits vary, or if any byte but theirs changes.
+  /// Makes the call several times, on the CPU with 1, 2 and 5 threads, the last two beside guard pages,
+  /// and returns its results. It is a failure if their bits vary, or if any byte but theirs changes.
   std::vector<Array> run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                          const Call& call);
 
@@ -87,7 +87,7 @@ class Trial {
 
  private:
   std::vector<Array> run_once(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-                              const Call& call);
+                              const Call& call, GuardPage guard_page = GuardPage::none);
   /// `complaint` is asked about each index that `is_right` rejects, for the first few.
   template <class IsRight, class Complaint>
   void expect_each(std::string_view what, const Array& got, const Dims& shape, const IsRight& is_right,
