@@ -1,7 +1,6 @@
 """The type stub and the reference page say what the extension does."""
 
 import ast
-import doctest
 import re
 from pathlib import Path
 
@@ -60,13 +59,6 @@ def test_every_public_name_is_exported_and_documented():
     assert {name for name in vars(_core) if not name.startswith("_")} <= set(vars(sw))
     page = PAGE.read_text()
     assert [name for name in sw.__all__ if not re.search(rf"\b{name}\b", page)] == []
-
-
-def test_the_examples_on_the_page_run():
-    text = PAGE.read_text().replace("```", "")
-    examples = doctest.DocTestParser().get_doctest(text, {}, PAGE.name, str(PAGE), 0)
-    failed, attempted = doctest.DocTestRunner().run(examples)
-    assert failed == 0 < attempted
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])

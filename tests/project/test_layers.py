@@ -1,0 +1,69 @@
+"""Includes follow the table of layers in docs/architecture.md."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SECTION = (ROOT / "docs/architecture.md").read_text().split("## Layers")[1].split("\n## ")[0]
+ROWS = [re.findall(r"`(.*?)`", cell) for cell in re.findall(r"^\| (`.*?) \|", SECTION, re.MULTILINE)]
+DEPTH = {folder: depth for depth, row in enumerate(ROWS) for folder in row}
+BACK_ENDS = {DEPTH[folder] for folder in DEPTH if (ROOT / folder / "backend.h").exists()}
+
+# The two that the page explains.
+FREE_FILES = {"src/builtins.cpp"}
+UPWARD_INCLUDES = {("src/autograd/backward.cpp", "src/ops/internal.h")}
+
+# They show what can be done from outside.
+OUTSIDERS = ("bench/", "examples/", "plugins/")
+
+
+def depth_of(path):
+    return max((depth for folder, depth in DEPTH.items() if path.startswith(folder + "/")), default=None)
+
+
+def objection(file, header):
+    """Why `file` must not include `header`, or None."""
+    if file in FREE_FILES or (file, header) in UPWARD_INCLUDES:
+        return None
+    if file.startswith(OUTSIDERS):
+        return None if header.startswith("include/") else "it is not public"
+    own, other = depth_of(file), depth_of(header)
+    if own is None or other is None:
+        return "the table has no row for one of them"
+    if other != own and {own, other} <= BACK_ENDS:
+        return "it is another back end"
+    return "it is further down the table" if other > own else None
+
+
+def includes():
+    for folder in ("bench", "compat", "examples", "include", "plugins", "python", "src"):
+        for path in (ROOT / folder).rglob("*"):
+            if path.suffix not in (".c", ".cpp", ".cu", ".cuh", ".h"):
+                continue
+            for name in re.findall(r'^#\s*include ["<](.*?)[">]', path.read_text(), re.MULTILINE):
+                beside = [path.parent / name] if ".." in name else []
+                for header in [*beside, ROOT / "include" / name, ROOT / "src" / name]:
+                    if header.is_file():
+                        yield str(path.relative_to(ROOT)), str(header.resolve().relative_to(ROOT))
+
+
+def test_includes_follow_the_layers():
+    pairs = set(includes())
+    assert pairs > UPWARD_INCLUDES
+    assert {pair: reason for pair in sorted(pairs) if (reason := objection(*pair))} == {}
+
+
+@pytest.mark.parametrize(
+    ("file", "header"),
+    [
+        ("include/sternway/ops.h", "src/base/check.h"),
+        ("src/runtime/context.cpp", "src/tensor/watch.h"),
+        ("src/cuda/add.cu", "src/cpu/loops/sums.h"),
+        ("src/unlisted/new.cpp", "src/base/check.h"),
+        ("examples/values/main.cpp", "src/base/check.h"),
+    ],
+)
+def test_a_breach_is_caught(file, header):
+    assert objection(file, header)
