@@ -10,7 +10,8 @@ elseif(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
 elseif(STERNWAY_SANITIZE STREQUAL "address")
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_compile_options(-fsanitize-address-outline-instrumentation)
-  set(STERNWAY_FUZZED_FLAGS -fsanitize=fuzzer-no-link)
+  # Comparisons are not traced: that is slow, and the addresses among them would make a seeded run vary.
+  set(STERNWAY_FUZZED_FLAGS -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth,indirect-calls)
   # Checks on each pointer would take a minute for one file, and AddressSanitizer sees every access anyway.
   set(STERNWAY_LOOP_FLAGS -O1 -fsanitize-trap=undefined
     -fno-sanitize=alignment,fuzzer-no-link,null,object-size,pointer-overflow,vptr)

@@ -2,6 +2,7 @@ option(STERNWAY_REQUIRE_ALL_TESTS "Fail if a library that some tests need is mis
 
 add_subdirectory(table)
 add_subdirectory(plugin)
+add_subdirectory(fuzz)
 # The sanitizers cannot follow its switches of stack.
 if(NOT STERNWAY_SANITIZE)
   add_subdirectory(cuda_shim)

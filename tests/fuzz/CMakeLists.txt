@@ -1,0 +1,23 @@
+# Every build knows these files, so that clang-tidy reads them. Only the sanitized one links them.
+add_library(sternway_fuzz_calls OBJECT EXCLUDE_FROM_ALL calls.cpp operands.cpp target.cpp)
+sternway_warnings(sternway_fuzz_calls)
+target_include_directories(sternway_fuzz_calls PRIVATE ../table ${PROJECT_SOURCE_DIR}/include)
+target_compile_options(sternway_fuzz_calls PRIVATE ${STERNWAY_REFERENCE_FLAGS})
+if(NOT STERNWAY_SANITIZE STREQUAL "address")
+  return()
+endif()
+
+add_executable(sternway_fuzz "$<FILTER:$<TARGET_OBJECTS:sternway_table_cases>,INCLUDE,/(array|buffer)[.]cpp>")
+target_link_libraries(sternway_fuzz PRIVATE sternway_fuzz_calls sternway)
+target_link_options(sternway_fuzz PRIVATE -fsanitize=fuzzer)
+
+set(seed 0)
+foreach(isa baseline avx2x2 best)
+  math(EXPR seed "${seed} + 1")
+  add_test(NAME fuzz.${isa} COMMAND sternway_fuzz -seed=${seed} -runs=20000 -max_len=512 -len_control=0 -verbosity=0)
+  set_tests_properties(fuzz.${isa} PROPERTIES
+    FAIL_REGULAR_EXPRESSION "never ran" SKIP_REGULAR_EXPRESSION "STERNWAY_ISA: the value is")
+  if(NOT isa STREQUAL "best")
+    set_tests_properties(fuzz.${isa} PROPERTIES ENVIRONMENT STERNWAY_ISA=${isa})
+  endif()
+endforeach()
