@@ -44,16 +44,18 @@ CXX_FILES = $(shell find bench compat examples include python src tests -regex '
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: help run test quick sanitize races neon fuzz api lint format bench package-check gpu-check clean
-.PHONY: plugin-check bench-page configure build configure-address python-build-tools python-test-tools
+.PHONY: plugin-check bench-page configure build build-run configure-address python-build-tools python-test-tools
 MAKEFLAGS += --no-print-directory
 
 help:
 	@sed -n '/^$$/q; s/^# \?//p' Makefile
 
-run:
+build-run:
 	@$(APT) $(BUILD_PACKAGES) $(EXAMPLE_PACKAGES)
 	@$(CONFIGURE) -B build-run -DSTERNWAY_CUDA=OFF -DSTERNWAY_EXAMPLES=ON $(CMAKE_FLAGS)
 	cmake --build build-run -j $(JOBS) --target digits
+
+run: build-run
 	build-run/examples/digits/digits $(if $(DATA),"$(patsubst ~/%,$(HOME)/%,$(DATA))") $(ARGS)
 
 python-build-tools:
@@ -90,7 +92,7 @@ configure-address:
 
 # Without the cache, every block has its exact size and is really freed. The vector loops trap on undefined behaviour.
 sanitize fuzz: export STERNWAY_CACHE_MB := 0
-sanitize fuzz: export ASAN_OPTIONS := allocator_may_return_null=1:handle_sigill=1
+sanitize fuzz: export ASAN_OPTIONS := allocator_may_return_null=1:handle_sigill=1:malloc_context_size=5
 sanitize fuzz: export UBSAN_OPTIONS := print_stacktrace=1
 
 sanitize: configure-address
@@ -100,7 +102,7 @@ sanitize: configure-address
 fuzz: configure-address
 	cmake --build build-address -j $(JOBS) --target sternway_fuzz
 	mkdir -p build-address/corpus
-	cd build-address && tests/fuzz/sternway_fuzz -max_total_time=600 -max_len=512 $(ARGS) corpus
+	cd build-address && tests/fuzz/sternway_fuzz -max_total_time=600 -max_len=512 -print_funcs=0 -timeout=60 $(ARGS) corpus
 
 races:
 	@$(APT) $(BUILD_PACKAGES) $(CXX_TEST_PACKAGES) $(CLANG_PACKAGES)

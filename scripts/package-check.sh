@@ -10,7 +10,7 @@ cd "$work"
 unset PYTHONPATH
 
 # With every source tree under $work and its build folder directly inside it, the compile commands differ
-# only in a prefix that ccache leaves out, so only the Python extension is compiled each time.
+# only in a prefix that ccache leaves out, so each file is compiled at most once.
 export TMPDIR=$work CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build
 export CMAKE_GENERATOR=Ninja CMAKE_CXX_COMPILER_LAUNCHER=ccache
 export CXX=${CXX:-c++} # scikit-build-core would call it g++, and ccache goes by the name
@@ -36,7 +36,9 @@ check_python_package() {
 }
 
 "${PYTHON:-python3}" -m venv builder
-builder/bin/pip install build
+builder/bin/pip install build nanobind
+# Each isolated build would have nanobind's headers at a random path of its own, which ccache cannot see through.
+CMAKE_ARGS+=" -Dnanobind_DIR=$(builder/bin/python -m nanobind --cmake_dir)"
 builder/bin/python -m build --sdist --wheel --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
 check_python_package dist/*.whl
 check_python_package dist/*.tar.gz

@@ -55,7 +55,9 @@ def children(node: Node, *endings: str) -> list[Node]:
 
 
 def type_of(node: Node) -> str:
-    return re.sub(r"\w*::\((unnamed|anonymous)[^)]*\)|\((unnamed|anonymous)[^)]*\)", "{}", node["type"]["qualType"])
+    return re.sub(
+        r"\w*::\((unnamed|anonymous)[^)]*\)|\((unnamed|anonymous)[^)]*\)", "{}", node["type"]["qualType"]
+    )
 
 
 class Reader:

@@ -23,7 +23,12 @@ BREAKS = {
         ("include/sternway/options.h", "from_logits = true", "from_logits = false", "from_logits = true"),
         ("include/sternway/tensor.h", "double item() const", "double item()", "Tensor::item()"),
         ("include/sternway/profile.h", " public:", " private:", "Profile::times()"),
-        ("include/sternway/executor.h", " public:", " public:\n  virtual void more() = 0;", "Executor: class"),
+        (
+            "include/sternway/executor.h",
+            " public:",
+            " public:\n  virtual int f() = 0;",
+            "Executor: class",
+        ),
     ],
     "c": [
         ("compat/warpctc/ctc.h", "CTC_GPU = 1", "CTC_GPU = 2", "CTC_GPU = 1"),

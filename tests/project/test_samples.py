@@ -45,7 +45,9 @@ def compile_only(language, code):
 @pytest.mark.parametrize(("language", "code"), list(samples("python")))
 def test_a_python_sample_runs(language, code, tmp_path):
     for name in FRAMEWORKS:
-        if re.search(rf"^(>>> )?(import|from) (sternway\.)?{name}\b", code, re.MULTILINE) and not find_spec(name):
+        if re.search(rf"^(>>> )?(import|from) (sternway\.)?{name}\b", code, re.MULTILINE) and not find_spec(
+            name
+        ):
             pytest.skip(f"{name} is not installed")
     done = run_python(code, tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr

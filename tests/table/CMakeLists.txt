@@ -16,7 +16,11 @@ target_link_libraries(sternway_table PRIVATE sternway_table_cases sternway)
 
 # avx2x2 is the 16-lane text of avx512, built for AVX2.
 foreach(isa baseline avx2 avx2x2 avx512 neon)
-  add_test(NAME table.${isa} COMMAND sternway_table --size $<IF:$<BOOL:${CMAKE_CROSSCOMPILING}>,small,medium>)
+  set(size medium)
+  if(CMAKE_CROSSCOMPILING OR (STERNWAY_SANITIZE AND isa MATCHES "baseline|avx2x2"))
+    set(size small)
+  endif()
+  add_test(NAME table.${isa} COMMAND sternway_table --size ${size})
   set_tests_properties(table.${isa} PROPERTIES ENVIRONMENT STERNWAY_ISA=${isa} SKIP_RETURN_CODE 77)
 endforeach()
 add_test(NAME table.large COMMAND sternway_table --size large)

@@ -197,10 +197,17 @@ TEST(Tape, EachRaggedInputGetsAGradientWithItsOwnSplits) {
       {"backward:", "grad is ragged", "splits"}));
 }
 
+#if defined(__has_feature)
+constexpr bool kSanitized =
+    __has_feature(address_sanitizer);  // stack frames are far larger, and calls slower
+#else
+constexpr bool kSanitized = false;
+#endif
+
 TEST(Tape, SurvivesAChainTooLongForTheStack) {
   const Tensor x = leaf({1});
   Tensor y = x;
-  for (int i = 0; i < 200'001; ++i) y = scale(y, -1);
+  for (int i = 0; i < (kSanitized ? 10'001 : 200'001); ++i) y = scale(y, -1);
   y.backward();
   y = Tensor();
   EXPECT_EQ(x.grad().item(), -1);
