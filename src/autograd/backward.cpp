@@ -157,7 +157,7 @@ void Tensor::backward(const Tensor& grad) const {
   const TapeNode::Edge root = detail::edge_to(*this);
   ReversePass pass;
   pass.send(root, grad.defined() ? gradient_of_values(grad, *this, [] { return "grad"; })
-                                 : filled(shape(), dtype(), device(), 1));
+                                 : filled("backward", shape(), dtype(), device(), 1));
   pass.run();
 }
 

@@ -27,6 +27,7 @@ struct Integers {
 
   /// The same values with another origin and step, both in elements.
   STERNWAY_HOST_DEVICE Integers restrided(int64_t origin, int64_t step) const {
+    if (data == nullptr) return {};
     return {static_cast<const char*>(data) + origin * (wide ? 8 : 4), step, wide};
   }
 };

@@ -9,6 +9,6 @@ namespace sternway {
 Tensor add(const Tensor& a, const Tensor& b);
 
 /// A new tensor that holds `value`, cast to `dtype`, everywhere.
-Tensor filled(const Dims& shape, DType dtype, Device device, double value);
+Tensor filled(std::string_view op, const Dims& shape, DType dtype, Device device, double value);
 
 }  // namespace sternway

@@ -62,8 +62,8 @@ double Tensor::item() const {
   return *packed_on_host(DType::float64).data<double>();
 }
 
-Tensor filled(const Dims& shape, DType dtype, Device device, double value) {
-  Tensor result = Tensor::empty(shape, dtype, device);
+Tensor filled(std::string_view op, const Dims& shape, DType dtype, Device device, double value) {
+  Tensor result = detail::allocate(op, current_context(device), shape, dtype);
   if (device == kMeta) return result;
   const Tensor element = cast(Tensor::from_values<double>({value}), dtype).to(device);
   View everywhere = element.view();
@@ -74,7 +74,7 @@ Tensor filled(const Dims& shape, DType dtype, Device device, double value) {
 }
 
 Tensor Tensor::zeros(const Dims& shape, DType dtype, Device device) {
-  return filled(shape, dtype, device, 0);
+  return filled("zeros", shape, dtype, device, 0);
 }
 
 }  // namespace sternway

@@ -38,6 +38,17 @@ void check_borrowed(const View& view) {
   }
 }
 
+/// A stride that leads to no element may be any number, but kernels still multiply and add it.
+Dims tame_strides(const View& view) {
+  if (view.numel() == 0) return contiguous_strides(view.shape);
+  constexpr std::int64_t kWild = std::int64_t{1} << 48;
+  Dims strides = view.strides;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] == 1 && (strides[axis] > kWild || strides[axis] < -kWild)) strides[axis] = 0;
+  }
+  return strides;
+}
+
 }  // namespace
 
 Tensor detail::allocate(std::string_view op, const Context& context, const Dims& shape, DType dtype) {
@@ -74,7 +85,7 @@ Tensor Tensor::borrow(const View& view, std::shared_ptr<void> owner, bool writab
   check_borrowed(view);
   if (view.device != kCpu && view.device != kMeta) runtime_of(view.device);
   auto data = std::make_shared<detail::TensorData>();
-  data->view = {view.buffer, view.offset, view.dtype, view.device, view.shape, view.strides};
+  data->view = {view.buffer, view.offset, view.dtype, view.device, view.shape, tame_strides(view)};
   data->storage = std::make_shared<detail::Storage>();
   data->storage->owner = std::move(owner);
   data->storage->writable = writable;

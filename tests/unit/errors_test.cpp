@@ -162,6 +162,15 @@ TEST_F(Errors, Framing) {
   EXPECT_TRUE(refuses([&] { overlap_add(x, -2); }, {"overlap_add:", "hop_length is -2", "positive"}));
 }
 
+TEST(StridesThatLeadNowhere, MayBeAnyNumber) {
+  std::array<float, 2> values{1, 2};
+  const Tensor row = Tensor::borrow({values.data(), 0, DType::float32, kCpu, {1, 2}, {INT64_MIN, 1}});
+  EXPECT_EQ(row.strides(), (Dims{0, 1}));
+  EXPECT_EQ(floats(concat({row, row})), (Floats{1, 2, 1, 2}));
+  const Tensor no_labels = Tensor::borrow({nullptr, 0, DType::int64, kCpu, {3, 0}, {INT64_MAX, 1}});
+  EXPECT_EQ(floats(ctc_loss(Tensor::zeros({1, 3, 1}), no_labels)), (Floats{0, 0, 0}));
+}
+
 TEST_F(Errors, SizesThatOverflow) {
   EXPECT_TRUE(refuses<MemoryError>([&] { frame(x, 2, 1, {.pad = {INT64_MAX, 1}}); }, {"frame:", "64 bits"}));
   EXPECT_TRUE(refuses<MemoryError>([&] { overlap_add(x, INT64_MAX); }, {"overlap_add:", "64 bits"}));
