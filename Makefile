@@ -36,6 +36,7 @@ PIP := $(PYTHON) scripts/fill_venv.py $(VENV)
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING
 CONFIGURE_EXTRA := cmake -S . -G Ninja --log-level=WARNING -DSTERNWAY_CUDA=OFF -DSTERNWAY_TESTS=ON \
   -DSTERNWAY_PRECOMPILE=ON -DSTERNWAY_WERROR=ON
+WITH_CLANG := -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DSTERNWAY_REQUIRE_ALL_TESTS=ON
 CTEST := ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 WITH_PACKAGE := PYTHONPATH=$(CURDIR)/build/python
 CXX_FILES = $(shell find bench compat examples include python src tests -regex '.*\.\(h\|c\|cpp\|cu\|cuh\)')
@@ -87,8 +88,7 @@ quick:
 
 configure-address:
 	@$(APT) $(BUILD_PACKAGES) $(CXX_TEST_PACKAGES) $(CLANG_PACKAGES)
-	@$(CONFIGURE_EXTRA) -B build-address -DCMAKE_CXX_COMPILER=clang++ -DSTERNWAY_SANITIZE=address \
-	  -DSTERNWAY_REQUIRE_ALL_TESTS=ON $(CMAKE_FLAGS)
+	@$(CONFIGURE_EXTRA) -B build-address $(WITH_CLANG) -DSTERNWAY_SANITIZE=address $(CMAKE_FLAGS)
 
 # Without the cache, every block has its exact size and is really freed. The vector loops trap on undefined behaviour.
 sanitize fuzz: export STERNWAY_CACHE_MB := 0
@@ -106,8 +106,7 @@ fuzz: configure-address
 
 races:
 	@$(APT) $(BUILD_PACKAGES) $(CXX_TEST_PACKAGES) $(CLANG_PACKAGES)
-	@$(CONFIGURE_EXTRA) -B build-thread -DCMAKE_CXX_COMPILER=clang++ -DSTERNWAY_SANITIZE=thread \
-	  -DSTERNWAY_REQUIRE_ALL_TESTS=ON $(CMAKE_FLAGS)
+	@$(CONFIGURE_EXTRA) -B build-thread $(WITH_CLANG) -DSTERNWAY_SANITIZE=thread $(CMAKE_FLAGS)
 	cmake --build build-thread -j $(JOBS) --target sternway_unit
 	$(CTEST) build-thread --tests-regex '^races'
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "sternway/align.h"
+#include "sternway/decode.h"
 #include "sternway/ops.h"
 
 namespace sternway::fuzz {
@@ -251,12 +252,42 @@ Call alignment(Operands& make) {
   };
 }
 
+Call decoding(Operands& make) {
+  const Frames frames(make);
+  if (make.one_in(3)) {
+    return [=](const TensorArray&) {
+      TensorArray results;
+      for (const Integers& tokens :
+           ctc_greedy_decode(frames.scores, frames.input_lengths, {frames.given_blank, frames.batch_first})) {
+        results.push_back(Tensor::from_values(tokens));
+      }
+      return results;
+    };
+  }
+  // A beam that is as wide as it likes would hold every prefix of a long input.
+  const bool is_tiny = frames.scores.defined() && frames.scores.numel() < 20;
+  const int64_t width = is_tiny ? make.mostly(make.extent()) : make.below(24);
+  const BeamDecodeOptions options{width, make.mostly(1 + make.below(width)), frames.given_blank,
+                                  frames.batch_first};
+  return [=](const TensorArray&) {
+    std::vector<double> numbers;
+    for (const auto& hypotheses : ctc_beam_decode(frames.scores, frames.input_lengths, options)) {
+      for (const auto& [tokens, score, starts] : hypotheses) {
+        numbers.insert(numbers.end(), tokens.begin(), tokens.end());
+        numbers.insert(numbers.end(), starts.begin(), starts.end());
+        numbers.push_back(score);
+      }
+    }
+    return TensorArray{Tensor::from_values(numbers)};
+  };
+}
+
 }  // namespace
 
 Call choose_call(Operands& make) {
   constexpr std::array kRecipes{softmax_family, logsumexp_family, frame_family,  concat_family,
                                 split_family,   copy_family,      layout_family, ctc_loss_family,
-                                ctc_scaling,    alignment};
+                                ctc_scaling,    alignment,        decoding};
   return make.among(kRecipes)(make);
 }
 
