@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SECTION = (ROOT / "docs/architecture.md").read_text().split("## Layers")[1].split("\n## ")[0]
 ROWS = [re.findall(r"`(.*?)`", cell) for cell in re.findall(r"^\| (`.*?) \|", SECTION, re.MULTILINE)]
 DEPTH = {folder: depth for depth, row in enumerate(ROWS) for folder in row}
-BACK_ENDS = {DEPTH[folder] for folder in DEPTH if (ROOT / folder / "backend.h").exists()}
+BACK_ENDS = {DEPTH[folder] for folder in ("src/cpu", "src/cuda", "src/plugin")}
 
 # The two that the page explains.
 FREE_FILES = {"src/builtins.cpp"}
