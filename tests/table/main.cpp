@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <stdexcept>
@@ -10,7 +11,7 @@ namespace sternway::table {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: sternway_table [--plugin PATH [--complete]] [--device cuda:0] [--filter SUBSTRING]\n"
+    "usage: sternway_table [--plugin PATH [--complete]] [--device cuda:0] [--filter SUBSTRING]...\n"
     "                      [--size small|medium|large] [--shard I/N] [--list]\n"
     "Sizes are cumulative, and shards count from 0. With --plugin the device is by default the plug-in's\n"
     "first, a support matrix is printed, and a missing kernel is no failure unless --complete is given.\n";
@@ -20,7 +21,7 @@ constexpr int kSkipped = 77;
 
 struct Settings {
   Device device = kCpu;
-  std::string filter;
+  std::vector<std::string> filters;
   Size size = Size::medium;
   int shard = 0;
   int shards = 1;
@@ -45,7 +46,7 @@ Settings parse_settings(int count, char** arguments) {
     } else if (flag == "--device" && !value.empty()) {
       device = value;
     } else if (flag == "--filter" && !value.empty()) {
-      settings.filter = value;
+      settings.filters.push_back(value);
     } else if (flag == "--size" && (value == "small" || value == "medium" || value == "large")) {
       settings.size = value == "small" ? Size::small : value == "medium" ? Size::medium : Size::large;
     } else if (flag != "--shard" ||
@@ -70,7 +71,10 @@ Table chosen_cases(const Settings& settings) {
   for (const Size size : {Size::small, Size::medium, Size::large}) {
     for (const Case& entry : all) {
       if (entry.size != size || size > settings.size) continue;
-      if (entry.name.find(settings.filter) == std::string::npos) continue;
+      const auto selects = [&](const std::string& part) {
+        return entry.name.find(part) != std::string::npos;
+      };
+      if (!settings.filters.empty() && std::ranges::none_of(settings.filters, selects)) continue;
       if (matches++ % settings.shards == settings.shard) chosen.push_back(entry);
     }
   }
