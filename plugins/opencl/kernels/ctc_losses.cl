@@ -1,0 +1,161 @@
+// The losses, and the exact route for a sequence whose every path needs a score like -1e30, which no integer
+// exponent holds.
+
+/// exp(coarse) * fine, of the size of four `Real`s. Huge scores add up exactly in `coarse`, so the ordinary
+/// ones in `fine` survive.
+typedef struct {
+  Pair coarse;
+  Weight fine;
+} Exact;
+
+enum { kCoarseUnit = 4096 };
+
+INLINE Exact exact_constant(bool one) {
+  const Exact result = {{one ? 0 : -INFINITY, 0}, {1, 0}};
+  return result;
+}
+
+INLINE bool is_zero(Exact a) { return a.coarse.high == -INFINITY; }
+
+/// exp(score - max)
+OUTLINE Exact exact_emission(Real score, Real max) {
+  if (score == -INFINITY) return exact_constant(false);
+  const bool near = max - score < kCoarseUnit;
+  const Real coarse_score = near ? 0 : trunc(score * (LITERAL(1.0) / kCoarseUnit)) * kCoarseUnit;
+  const Real coarse_max = near ? 0 : trunc(max * (LITERAL(1.0) / kCoarseUnit)) * kCoarseUnit;
+  const Exact result = {exact_sum(coarse_score, -coarse_max),
+                        exp_weight(exact_sum(score - coarse_score, coarse_max - max))};
+  return result;
+}
+
+OUTLINE Exact exact_times(Exact a, Exact b) {
+  Exact product = {pair_sum(a.coarse, b.coarse), normalised(times(a.fine, b.fine))};
+  if (product.fine.exponent < -(1 << 22) || product.fine.exponent > 1 << 22) {
+    const Pair moved = pair_of(product.fine.exponent < 0 ? -(1 << 21) : 1 << 21);
+    product.coarse = pair_sum(product.coarse, moved);
+    product.fine = times(product.fine, exp_weight(negated(moved)));
+  }
+  return product;
+}
+
+/// The `fine` that `a` would have with another `coarse`.
+INLINE Weight fine_under(Exact a, Pair coarse) {
+  return times(a.fine, exp_weight(pair_sum(a.coarse, negated(coarse))));
+}
+
+OUTLINE Exact exact_plus(Exact a, Exact b) {
+  if (is_zero(a) || is_zero(b)) return is_zero(a) ? b : a;
+  const bool a_leads = pair_sum(a.coarse, negated(b.coarse)).high > (b.fine.exponent - a.fine.exponent) * LN2;
+  Exact sum = a_leads ? a : b;
+  sum.fine = plus(sum.fine, fine_under(a_leads ? b : a, sum.coarse));
+  return sum;
+}
+
+INLINE Real share_of(Exact part, Exact total) {
+  if (is_zero(part)) return 0;
+  const Real share = in_units_of(fine_under(part, total.coarse), total.fine.exponent) / total.fine.mantissa;
+  return SMALLER(share, 1);
+}
+
+/// The sum over the group, for every work-item, in a fixed order.
+INLINE Pair group_total(Pair value, local Pair* shared) {
+  shared[ITEM] = value;
+  SYNC_LOCAL;
+  for (int reach = GROUP / 2; reach > 0; reach /= 2) {
+    if (ITEM < reach) shared[ITEM] = pair_sum(shared[ITEM], shared[ITEM + reach]);
+    SYNC_LOCAL;
+  }
+  return shared[0];
+}
+
+/// `states` is [positions, 2 turns, blank and label].
+#define STATE(step, u, is_label) states[(u)*4L + (step) % 2 * 2 + (is_label)]
+
+INLINE Exact exact_into_blank(global const Exact* states, long step, long u) {
+  return u == 0 ? STATE(step, u, 0) : exact_plus(STATE(step, u, 0), STATE(step, u - 1, 1));
+}
+
+/// A work-group to a sequence. The exact route keeps its states in global memory. A forward label state takes
+/// the room of both directions' weights, and the backward walk leaves two whose product is its posterior.
+KERNEL settle_losses(CtcPlan plan, global const Sequence* sequences, global const Position* all_positions,
+                     global const uchar* scores, global const FrameNorm* all_norms, global Weight* forward,
+                     global Weight* backward, global Exact* all_states, global Outcome* outcomes) {
+  local Pair shared[GROUP];
+  const long index = get_group_id(0);
+  const Sequence sequence = sequences[index];
+  global const FrameNorm* const norms = all_norms + sequence.first_norm;
+  Pair own = pair_of(0);
+  FOR_ITEMS(frame, sequence.frames) {
+    const FrameNorm norm = norms[frame];
+    own = pair_sum(own, pair_of(plan.from_logits || norm.sum != norm.sum ? log(norm.sum) : -norm.max));
+  }
+  const Real offset = group_total(own, shared).high;
+  const bool sound = sequence.state != kInvalid && offset == offset;
+  const bool feasible = sound && sequence.state == kFeasible;
+  const Weight fast_total = feasible ? outcomes[index].total : ONE;
+  const bool exact = feasible && !clears_floors(fast_total, sequence.frames);
+
+  const int length = sequence.labels;
+  global const Position* const positions = all_positions + sequence.first_position;
+  global Exact* const states = all_states + 4 * sequence.first_position;
+  Exact total = exact_constant(true);
+  for (int direction = 0; direction < (exact ? 1 + plan.with_grad : 0); ++direction) {
+    FOR_ITEMS(u, length + 1) {
+      STATE(0, u, 0) = exact_constant(u == 0);
+      STATE(0, u, 1) = exact_constant(false);
+    }
+    SYNC_ALL;
+    for (long step = 0; step < sequence.frames; ++step) {
+      const long frame = direction == 0 ? step : sequence.frames - 1 - step;
+      const long row = score_row(&plan, &sequence, frame);
+#define EMISSION(label) exact_emission(load_real(scores, row + (label), plan.dtype), norms[frame].max)
+      FOR_ITEMS(u, length + 1) {
+        const Exact into_blank = exact_into_blank(states, step, u);
+        STATE(step + 1, u, 0) = exact_times(into_blank, EMISSION(plan.blank));
+        if (u == length) continue;
+        const long place = direction == 0 ? u : length - 1 - u;
+        const int label = positions[place].label;
+        const bool skips = u > 0 && label != positions[direction == 0 ? place - 1 : place + 1].label;
+        const Exact into_label = exact_plus(STATE(step, u, 1), skips ? into_blank : STATE(step, u, 0));
+        const Exact state = exact_times(into_label, EMISSION(label));
+        STATE(step + 1, u, 1) = state;
+        const long cell = label_row(&sequence, frame) + place;
+        if (direction == 1) {
+          const Exact kept = {AS(Pair, backward)[cell], forward[cell]};
+          forward[cell] = weight(is_zero(total) ? 0 : share_of(exact_times(kept, into_label), total), 0);
+          backward[cell] = ONE;
+        } else if (plan.with_grad) {
+          AS(Pair, backward)[cell] = state.coarse;
+          forward[cell] = state.fine;
+        }
+      }
+      SYNC_ALL;
+    }
+    if (direction == 0) total = exact_into_blank(states, sequence.frames, length);
+    SYNC_ALL;
+  }
+
+  SYNC_ALL;
+  if (ITEM != 0) return;
+  Real loss = sound ? INFINITY : NAN;
+  if (feasible && !is_zero(total)) {
+    loss = (offset - log_of(exact ? total.fine : fast_total)) - total.coarse.high;
+  }
+  // From logits only rounding could make a loss negative.
+  const Outcome outcome = {exact ? ONE : fast_total, plan.from_logits && loss <= 0 ? 0 : loss, exact};
+  outcomes[index] = outcome;
+}
+
+/// One work-group for the batch.
+KERNEL report_losses(CtcPlan plan, global const Sequence* sequences, global const Outcome* outcomes,
+                     global Real* losses) {
+  local Pair shared[GROUP];
+  Pair own = pair_of(0);
+  FOR_ITEMS(index, plan.batch) {
+    const Real loss = plan.zero_infinity && outcomes[index].loss == INFINITY ? 0 : outcomes[index].loss;
+    if (!plan.reduced) losses[plan.loss_start + index * plan.loss_stride] = loss;
+    own = pair_sum(own, pair_of(loss * real_of(sequences[index].loss_weight)));
+  }
+  const Real total = group_total(own, shared).high;
+  if (ITEM == 0 && plan.reduced) losses[plan.loss_start] = total;
+}
