@@ -3,22 +3,58 @@
 //     s = b[u] + l[u-1]
 //     b'[u] = s * p(blank)
 //     l'[u] = (l[u] + (label u-1 differs ? s : b[u])) * p(label u)
-// The backward recursion is the same on reversed frames and labels. Forward states are kept with their
-// frame's emission and backward ones without, so their product is the weight of the paths through the state.
+// The backward recursion is the same on reversed frames and labels. The paths through a state weigh its
+// forward weight times its backward one, divided by the emission that both include.
 
 // The positions that the recursion holds in local memory at a time.
 #ifndef STRIP
 #define STRIP 512
 #endif
 
+/// Mantissas and exponents lie apart, which spares a GPU bank conflicts and lets a processor use vectors.
+typedef struct {
+  Real mantissas[STRIP + 1];
+  int exponents[STRIP + 1];
+} States;
+
+INLINE Weight state_at(local const States* states, int u) {
+  return weight(states->mantissas[u], states->exponents[u]);
+}
+
+INLINE void set_state(local States* states, int u, Weight value) {
+  states->mantissas[u] = value.mantissa;
+  states->exponents[u] = value.exponent;
+}
+
+/// One frame of `count` positions. `slots`, `before` and `after` begin with the label before the strip.
+INLINE void advance(local States* blanks, local const States* before, local States* after,
+                    local const int* slots, global const Weight* emissions, int count) {
+  const Weight blank_emission = emissions[0];
+#if GROUP == 1
+#pragma clang loop vectorize(assume_safety)
+#endif
+  for (int u = ITEM; u < count; u += GROUP) {
+    const int slot = slots[u + 1];
+    const bool skips = slots[u] != slot;
+    const Weight blank = state_at(blanks, u);
+    const Weight into_blank = plus(blank, state_at(before, u));
+    const Weight from_left =
+        weight(skips ? into_blank.mantissa : blank.mantissa, skips ? into_blank.exponent : blank.exponent);
+    const Weight into_label = plus(state_at(before, u + 1), from_left);
+    const Weight emission = weight(emissions[slot].mantissa, emissions[slot].exponent);
+    set_state(blanks, u, normalised(times(into_blank, blank_emission)));
+    set_state(after, u + 1, normalised(times(into_label, emission)));
+  }
+}
+
 /// A work-group to a direction of a sequence, with the states in local memory and one barrier a frame. A long
 /// target is taken in strips, each over all frames; `edges` carries a strip's last label state to the next.
 KERNEL walk_lattice(CtcPlan plan, global const Sequence* sequences, global const Position* positions,
-                    global const Weight* restrict emissions, global Weight* forward, global Weight* backward,
+                    global const Weight* emissions, global Weight* forward, global Weight* backward,
                     global Weight* blank_states, global Weight* edges, global Outcome* outcomes) {
-  local Weight blanks[STRIP];
-  // These two begin with the label before the strip. Frames use the two rows of states in turn.
-  local Weight labels[2][STRIP + 1];
+  local States blanks;
+  // Frames use the two in turn.
+  local States labels[2];
   local int slots[STRIP + 1];
 
   const int direction = plan.with_grad ? get_group_id(0) % 2 : 0;
@@ -27,6 +63,7 @@ KERNEL walk_lattice(CtcPlan plan, global const Sequence* sequences, global const
   const int length = (int)sequence.labels;
   const int strips = sequence.state == kFeasible ? length / STRIP + 1 : 0;
   const int sign = direction == 0 ? 1 : -1;
+  global Weight* const label_states = direction == 0 ? forward : backward;
 
   for (int strip = 0; strip < strips; ++strip) {
     const int first = strip * STRIP;
@@ -37,41 +74,42 @@ KERNEL walk_lattice(CtcPlan plan, global const Sequence* sequences, global const
     for (int u = ITEM; u <= count; u += GROUP) {
       const int label = first_label + sign * (u - 1);
       slots[u] = label >= 0 && label < length ? positions[sequence.first_position + label].slot : 0;
-      labels[0][u] = ZERO;
-      if (u < count) blanks[u] = weight(1, first + u == 0 ? 0 : kStateFloor);
+      set_state(labels, u, ZERO);
+      set_state(&blanks, u, weight(1, first + u == 0 ? 0 : kStateFloor));
     }
     SYNC_LOCAL;
 
     for (long step = 0; step < sequence.frames; ++step) {
       const long frame = direction == 0 ? step : sequence.frames - 1 - step;
-      local const Weight* const before = labels[step % 2];
-      local Weight* const after = labels[(step + 1) % 2];
-      global const Weight* const emission = emissions + emission_row(&sequence, frame);
-      const Weight blank_emission = emission[0];
-      const long kept = label_row(&sequence, frame) + first_label;
-      const int kept_count = plan.with_grad ? length - first : 0;
-      const bool anchored = plan.with_grad && frame % kFramesPerAnchor == 0;
-      const long anchor = blank_row(&sequence, frame / kFramesPerAnchor, direction) + first;
-      if (ITEM == 0) after[0] = strip > 0 ? edges[edges_in + step] : ZERO;
-      for (int u = ITEM; u < count; u += GROUP) {
-        const Weight into_blank = plus(blanks[u], before[u]);
-        const Weight into_label = plus(before[u + 1], slots[u] != slots[u + 1] ? into_blank : blanks[u]);
-        const Weight blank = normalised(times(into_blank, blank_emission));
-        const Weight label = normalised(times(into_label, emission[slots[u + 1]]));
-        blanks[u] = blank;
-        after[u + 1] = label;
-        if (u < kept_count && direction == 0) forward[kept + u] = label;
-        if (u < kept_count && direction == 1) backward[kept - u] = into_label;
-        if (anchored) blank_states[anchor + u] = direction == 0 ? blank : into_blank;
+      local States* const after = labels + (step + 1) % 2;
+      if (ITEM == 0) set_state(after, 0, strip > 0 ? edges[edges_in + step] : ZERO);
+      advance(&blanks, labels + step % 2, after, slots, emissions + emission_row(&sequence, frame), count);
+
+      // Until the barrier a work-item reads only the states that it wrote.
+      if (strip + 1 < strips && (STRIP - 1) % GROUP == ITEM) edges[edges_out + step] = state_at(after, STRIP);
+      if (plan.with_grad) {
+        const long row = label_row(&sequence, frame) + first_label;
+        for (int u = ITEM; u < SMALLER(length - first, count); u += GROUP) {
+          label_states[row + sign * u] = state_at(after, u + 1);
+        }
       }
-      if (strip + 1 < strips && ITEM == (STRIP - 1) % GROUP) edges[edges_out + step] = after[STRIP];
+      if (plan.with_grad && frame % kFramesPerAnchor == 0) {
+        const long row = blank_row(&sequence, frame / kFramesPerAnchor, direction) + first;
+        for (int u = ITEM; u < count; u += GROUP) blank_states[row + u] = state_at(&blanks, u);
+      }
       SYNC_LOCAL;
     }
     if (ITEM == 0 && direction == 0 && strip + 1 == strips) {
-      outcomes[index].total = plus(blanks[count - 1], labels[sequence.frames % 2][count - 1]);
+      outcomes[index].total =
+          plus(state_at(&blanks, count - 1), state_at(labels + sequence.frames % 2, count - 1));
     }
     SYNC_ALL;
   }
+}
+
+/// The weight of the paths through a state, in units of 2^unit and times its emission's mantissa.
+INLINE Real paths_through(Weight forward, Weight backward, Weight emission, int unit) {
+  return in_units_of(times(forward, backward), unit + emission.exponent);
 }
 
 /// The sum over `size` neighbouring work-items, for each of them.
@@ -94,6 +132,7 @@ KERNEL subtract_posteriors(CtcPlan plan, global const Sequence* sequences,
   long anchor = get_group_id(0);
   const long index = take_digit(&anchor, plan.batch);
   const Sequence sequence = sequences[index];
+  global const Position* const positions = all_positions + sequence.first_position;
   const Outcome outcome = outcomes[index];
   const Real scale = grad_scale(&plan, &sequence, loss_grad, index);
   const bool finite = outcome.loss < INFINITY;
@@ -102,11 +141,16 @@ KERNEL subtract_posteriors(CtcPlan plan, global const Sequence* sequences,
 
   Pair own = pair_of(0);
   FOR_ITEMS(u, fast ? sequence.labels + 1 : 0) {
-    const long cell = label_row(&sequence, anchor * kFramesPerAnchor) + u;
-    const Weight blank = times(blank_states[blank_row(&sequence, anchor, 0) + u],
-                               blank_states[blank_row(&sequence, anchor, 1) + sequence.labels - u]);
-    const Real label = u < sequence.labels ? in_units_of(times(forward[cell], backward[cell]), unit) : 0;
-    const Pair sum = exact_sum(own.high, in_units_of(blank, unit) + label);
+    global const Weight* const row = emissions + emission_row(&sequence, anchor * kFramesPerAnchor);
+    const Weight from_start = blank_states[blank_row(&sequence, anchor, 0) + u];
+    const Weight from_end = blank_states[blank_row(&sequence, anchor, 1) + sequence.labels - u];
+    Real paths = paths_through(from_start, from_end, row[0], unit) / row[0].mantissa;
+    if (u < sequence.labels) {
+      const long cell = label_row(&sequence, anchor * kFramesPerAnchor) + u;
+      const Weight emission = row[positions[u].slot];
+      paths += paths_through(forward[cell], backward[cell], emission, unit) / emission.mantissa;
+    }
+    const Pair sum = exact_sum(own.high, paths);
     own.high = sum.high;
     own.low += sum.low;
   }
@@ -123,7 +167,6 @@ KERNEL subtract_posteriors(CtcPlan plan, global const Sequence* sequences,
     }
 
     const int slots = live && finite ? sequence.slots : 0;
-    global const Position* const positions = all_positions + sequence.first_position;
     const long cells = label_row(&sequence, frame);
     const long emission = emission_row(&sequence, frame);
     const Real per_sum = slots > 0 && plan.from_logits ? 1 / norms[sequence.first_norm + frame].sum : 0;
@@ -133,13 +176,15 @@ KERNEL subtract_posteriors(CtcPlan plan, global const Sequence* sequences,
 
     Real of_labels = 0;
     for (int slot = 1 + team.member; slot < slots; slot += team.size) {
+      const Weight counted_twice = fast ? emissions[emission + slot] : ONE;
       Real sum = 0;
       for (int rank = positions[slot].slot_start; rank < positions[slot + 1].slot_start; ++rank) {
         const long cell = cells + positions[rank].sorted;
-        sum += in_units_of(times(forward[cell], backward[cell]), unit);
+        sum += paths_through(forward[cell], backward[cell], counted_twice, unit);
       }
-      of_labels += sum * per_total;
-      WRITE_SLOT(slot, sum * per_total);
+      const Real posterior = sum / counted_twice.mantissa * per_total;
+      of_labels += posterior;
+      WRITE_SLOT(slot, posterior);
     }
     of_labels = neighbours_total(of_labels, team.size, shared);
     if (slots > 0 && team.member == 0) {
