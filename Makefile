@@ -9,6 +9,7 @@
 #   make fuzz            fuzz the operators for ten minutes; ARGS go to libFuzzer
 #   make plugin-check PLUGIN=FILE  run the common table on a plug-in and print its support matrix; ARGS go to it
 #   make api             add new public names to the record in tests/api
+#   make opencl          build the OpenCL plug-in, and print its path last
 #   make lint            clang-format, ruff, mypy and clang-tidy
 #   make format          rewrite the sources as the formatters want them
 #   make bench           the CPU scoreboard, into build/scoreboard.json; ARGS name parts and a --filter
@@ -26,6 +27,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache
 EXAMPLE_PACKAGES := pkg-config libcli11-dev libespeak-ng-dev libfftw3-dev libopenblas-dev libsndfile1-dev \
   libsoxr-dev
 CXX_TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev libboost-context-dev qemu-user
+OPENCL_PACKAGES := ocl-icd-opencl-dev pocl-opencl-icd
 PYTHON_PACKAGES := python3-dev python3-venv
 PYTHON_TEST_PACKAGES := binutils clang fonts-wqy-microhei pocketsphinx-testdata
 CLANG_PACKAGES := clang libclang-rt-dev llvm
@@ -39,13 +41,13 @@ CONFIGURE_EXTRA := cmake -S . -G Ninja --log-level=WARNING -DSTERNWAY_CUDA=OFF -
 WITH_CLANG := -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DSTERNWAY_REQUIRE_ALL_TESTS=ON
 CTEST := ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 WITH_PACKAGE := PYTHONPATH=$(CURDIR)/build/python
-CXX_FILES = $(shell find bench compat examples include python src tests -regex '.*\.\(h\|c\|cpp\|cu\|cuh\)')
+CXX_FILES = $(shell find bench compat examples include plugins python src tests -regex '.*\.\(h\|c\|cl\|cpp\|cu\|cuh\)')
 
 # Makes paths relative, so that other checkouts and pip's build folders find these objects in the cache.
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: help run test quick sanitize races neon fuzz api lint format bench package-check gpu-check clean
-.PHONY: plugin-check bench-page configure build build-run configure-address python-build-tools python-test-tools
+.PHONY: opencl plugin-check bench-page configure build build-run configure-address python-build-tools python-test-tools
 MAKEFLAGS += --no-print-directory
 
 help:
@@ -68,9 +70,9 @@ python-test-tools: python-build-tools
 	@$(PIP) test peers
 
 configure: python-build-tools
-	@$(APT) $(BUILD_PACKAGES) $(EXAMPLE_PACKAGES) $(CXX_TEST_PACKAGES) libbenchmark-dev
+	@$(APT) $(BUILD_PACKAGES) $(EXAMPLE_PACKAGES) $(CXX_TEST_PACKAGES) libbenchmark-dev $(OPENCL_PACKAGES) oclgrind
 	@$(CONFIGURE) -B build -DSTERNWAY_CUDA=AUTO -DSTERNWAY_TESTS=ON -DSTERNWAY_REQUIRE_ALL_TESTS=ON \
-	  -DSTERNWAY_PYTHON=ON -DSTERNWAY_EXAMPLES=ON -DSTERNWAY_BENCHMARKS=ON -DSTERNWAY_WERROR=ON \
+	  -DSTERNWAY_PYTHON=ON -DSTERNWAY_EXAMPLES=ON -DSTERNWAY_BENCHMARKS=ON -DSTERNWAY_TEST_OPENCL=ON -DSTERNWAY_WERROR=ON \
 	  -DPython_EXECUTABLE=$(BIN)/python -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache --no-warn-unused-cli $(CMAKE_FLAGS)
 
 build: configure
@@ -79,6 +81,13 @@ build: configure
 test: build python-test-tools
 	$(CTEST) build
 	$(WITH_PACKAGE) $(BIN)/python -m pytest
+
+opencl:
+	@$(APT) $(BUILD_PACKAGES) $(OPENCL_PACKAGES)
+	@cmake -S plugins/opencl -B build-opencl -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING \
+	  $(CMAKE_FLAGS)
+	cmake --build build-opencl -j $(JOBS)
+	@echo $(CURDIR)/build-opencl/libsternway_opencl.so
 
 quick:
 	@$(APT) $(BUILD_PACKAGES) $(CXX_TEST_PACKAGES)
@@ -160,4 +169,4 @@ gpu-check:
 	scripts/gpu-check.sh
 
 clean:
-	rm -rf build build-address build-neon build-quick build-run build-thread
+	rm -rf build build-address build-neon build-opencl build-quick build-run build-thread

@@ -1,4 +1,5 @@
 option(STERNWAY_REQUIRE_ALL_TESTS "Fail if a library that some tests need is missing" OFF)
+option(STERNWAY_TEST_OPENCL "Build plugins/opencl and test it" OFF)
 
 add_subdirectory(table)
 add_subdirectory(plugin)
@@ -6,6 +7,9 @@ add_subdirectory(fuzz)
 # The sanitizers cannot follow its switches of stack.
 if(NOT STERNWAY_SANITIZE)
   add_subdirectory(cuda_shim)
+endif()
+if(STERNWAY_TEST_OPENCL)
+  add_subdirectory(opencl)
 endif()
 
 if(STERNWAY_REQUIRE_ALL_TESTS)
