@@ -12,10 +12,10 @@ from typing import Any
 import ctc
 import harness
 import numpy as np
+from harness import Row
 
 import sternway as sw
 
-Row = dict[str, object]
 DEVICE = "opencl:0"
 # Sums of a thousand float32 terms, taken in different orders; and one rounding to bfloat16.
 TOLERANCES = {"float32": 2e-5, "bfloat16": 2**-7}
@@ -100,35 +100,33 @@ def operator_row(case: Case, options: harness.Options) -> Row:
         )
 
     calls = {"OpenCL": finished(lambda: case.function(*device)), "CPU kernel": lambda: case.function(*host)}
-    times = harness.measure(calls, options, check)
+    times = harness.measure(calls, options, check, before_turn=harness.settle)
     ratio = times["OpenCL"].median / times["CPU kernel"].median
     return {"operator": case.name, "dtype": case.dtype, **times, "OpenCL / CPU kernel": ratio}
 
 
-def ctc_row(case: ctc.Case, cores: int, options: harness.Options) -> Row:
-    import torch
-
+def ctc_row(case: ctc.Case, options: harness.Options) -> Row:
     batch = ctc.Batch(case)
     logits = sw.tensor(batch.logits, device=DEVICE)
+    arguments = (logits, batch.targets, batch.frames, batch.labels)
     calls = {
-        "OpenCL": finished(lambda: sw.ctc_loss_and_grad(logits, batch.targets, batch.frames, batch.labels)),
+        "OpenCL": finished(
+            lambda: [sw.ctc_loss(*arguments)] if case.loss_only else sw.ctc_loss_and_grad(*arguments)
+        ),
         "CPU kernel": ctc.with_sternway(batch),
         "PyTorch": ctc.with_pytorch(batch),
     }
-    truth = ctc.with_pytorch(batch, "float64")()
-    torch.set_num_threads(cores)
 
     def check(results: dict[str, Any]) -> None:
+        truth = ctc.with_pytorch(batch, "float64")()
         for name in ("OpenCL", "CPU kernel"):
-            for what, got, wanted in zip(("loss", "gradient"), results[name], truth, strict=True):
-                harness.require_close(
-                    f"{case}: the {what} of {name}", on_host(got), wanted, ctc.GRADIENT_BOUND
-                )
+            for got, wanted in zip(results[name], truth, strict=True):
+                harness.require_close(f"{case}: a result of {name}", on_host(got), wanted, ctc.GRADIENT_BOUND)
 
-    times = harness.measure(calls, options, check)
+    times = harness.measure(calls, options, check, before_turn=harness.settle)
     lead = times["PyTorch"].median / times["OpenCL"].median
     return {
-        "T, B, V, L": str(case),
+        ctc.SHAPE: str(case),
         **times,
         "OpenCL / CPU kernel": times["OpenCL"].median / times["CPU kernel"].median,
         "times faster than PyTorch": lead,
@@ -144,11 +142,11 @@ def built_plugin() -> str:
 
 def main() -> None:
     options = harness.parse_options(
-        f"{__doc__} Cases have names like 'ctc 150, 32, 28, 40' and 'softmax [4096, 1024] axis 1'. "
-        "CORES in the environment sets the count, which is otherwise 1."
+        f"{__doc__} Cases have names like 'ctc 150, 32, 28, 40' and 'softmax [4096, 1024] axis 1'.",
+        threaded=True,
     )
     library = built_plugin()
-    cores = int(os.environ.get("CORES", "1"))
+    cores = options.threads
     harness.limit_threads(cores)
     # PoCL's two names for the size of its pool, before and since version 4.
     os.environ["POCL_MAX_PTHREAD_COUNT"] = os.environ["POCL_CPU_MAX_CU_COUNT"] = str(cores)
@@ -156,14 +154,14 @@ def main() -> None:
     sw.load_plugin(library)
 
     report = harness.Report(
-        options, ("torch",), cores=cores, instruction_set=sw.instruction_set(), sternway=sw.__version__
+        options, ("torch",), threads=cores, instruction_set=sw.instruction_set(), sternway=sw.__version__
     )
     report.table(
-        f"CTC loss plus gradient from float32 logits, on {DEVICE} and on the CPU.",
-        (ctc_row(case, cores, options) for case in ctc.SPEED_CASES if options.selects(f"ctc {case}")),
+        f"CTC loss plus gradient from float32 logits, on {DEVICE} and on the CPU",
+        (ctc_row(case, options) for case in ctc.SPEED_CASES if options.selects(f"ctc {case}")),
     )
     report.table(
-        "The other operators. Inputs are already on the device, and results are allocated.",
+        "The other operators, with their inputs already on the device",
         (operator_row(case, options) for case in OPERATOR_CASES if options.selects(case.name)),
     )
 
