@@ -252,6 +252,7 @@ BLOCKS: dict[str, Callable[[Source], str]] = {
     "tiny-calls": tiny_calls,
     "scaling": scaling,
     "align": partial(whole_part, part="align"),
+    "decode": partial(whole_part, part="decode"),
 }
 
 

@@ -37,6 +37,7 @@ PARTS = [
     Part("frameworks"),
     Part("scaling"),
     Part("align"),
+    Part("decode"),
 ]
 
 

@@ -31,7 +31,11 @@ def main() -> None:
     print(f"Making sure that {arguments.folder} has", ", ".join(packages), flush=True)
     # Most of the frameworks' thousands of modules are never imported.
     flags = ["--quiet", "--disable-pip-version-check", "--no-compile"]
-    sys.exit(subprocess.call([pip, "install", *flags, *packages]))
+    status = subprocess.call([pip, "install", *flags, *packages])
+    bare_groups = settings["tool"]["sternway"]["without-requirements"]
+    if status == 0 and (bare := [p for group in arguments.groups for p in bare_groups.get(group, [])]):
+        status = subprocess.call([pip, "install", *flags, "--no-deps", *bare])
+    sys.exit(status)
 
 
 if __name__ == "__main__":
