@@ -235,7 +235,7 @@ def whole_part(source: Source, part: str, without: tuple[str, ...] = ()) -> str:
         rows = [
             {key: shown(cell) for key, cell in row.items() if key not in without} for row in stored["rows"]
         ]
-        pieces += [textwrap.fill(title, 120), table(rows)]
+        pieces += [textwrap.fill(f"{title.rstrip('.')}. {stored['notes']}".strip(), 120), table(rows)]
     return "\n\n".join(pieces)
 
 
@@ -253,6 +253,7 @@ BLOCKS: dict[str, Callable[[Source], str]] = {
     "scaling": scaling,
     "align": partial(whole_part, part="align"),
     "decode": partial(whole_part, part="decode"),
+    "opencl": partial(whole_part, part="opencl", without=("CPU kernel", "PyTorch")),
 }
 
 

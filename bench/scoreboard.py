@@ -38,6 +38,7 @@ PARTS = [
     Part("scaling"),
     Part("align"),
     Part("decode"),
+    Part("opencl"),
 ]
 
 
