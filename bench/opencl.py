@@ -130,7 +130,7 @@ def ctc_row(case: ctc.Case, options: harness.Options) -> Row:
         **times,
         "OpenCL / CPU kernel": times["OpenCL"].median / times["CPU kernel"].median,
         "times faster than PyTorch": lead,
-        "goal 1": harness.verdict(lead > 1),
+        "goal": harness.Goal("faster than PyTorch", lead),
     }
 
 
