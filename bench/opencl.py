@@ -102,7 +102,7 @@ def operator_row(case: Case, options: harness.Options) -> Row:
     calls = {"OpenCL": finished(lambda: case.function(*device)), "CPU kernel": lambda: case.function(*host)}
     times = harness.measure(calls, options, check, before_turn=harness.settle)
     ratio = times["OpenCL"].median / times["CPU kernel"].median
-    return {"operator": case.name, "dtype": case.dtype, **times, "OpenCL / CPU kernel": ratio}
+    return {"operator": f"{case.name} {case.dtype}", **times, "OpenCL / CPU kernel": ratio}
 
 
 def ctc_row(case: ctc.Case, options: harness.Options) -> Row:
