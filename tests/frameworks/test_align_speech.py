@@ -1,5 +1,6 @@
 """Alignment of wav2vec2's output on the LibriVox clips of Debian's pocketsphinx-testdata."""
 
+import wave
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ import sternway as sw
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-soundfile = pytest.importorskip("soundfile")
 
 CLIPS = Path("/usr/share/pocketsphinx/test/data/librivox")
 MODEL = "facebook/wav2vec2-base-960h"
@@ -39,7 +39,8 @@ def clips():
     recordings, transcripts = [], []
     for line in (CLIPS / "transcription").read_text().splitlines():
         _, *words, _, name = line.split()
-        samples = soundfile.read(CLIPS / f"{name.strip('()')}.wav", dtype="float32")[0]
+        with wave.open(str(CLIPS / f"{name.strip('()')}.wav")) as file:
+            samples = np.frombuffer(file.readframes(file.getnframes()), "<i2").astype(np.float32)
         recordings.append(samples[: len(samples) // SAMPLES_PER_FRAME * SAMPLES_PER_FRAME])
         transcripts.append([[vocabulary[letter] for letter in f"{word.upper()}|"] for word in words])
     audio = torch.from_numpy(np.concatenate(recordings))[None]
