@@ -20,16 +20,20 @@ struct Host : sternway_host {
   void add(const sternway_kernel& kernel) {
     if (kernel.name == nullptr || kernel.function == nullptr)
       throw ValueError("a kernel needs a size, a name and a function");
-    const auto* const terms = std::find_if(kContracts.begin(), kContracts.end(),
-                                           [&](const ContractTerms& each) { return each.name == kernel.name; });
-    if (terms == kContracts.end()) throw UnservedCall(join("plugin.h has no kernel named '", kernel.name, "'"));
+    const auto* const terms =
+        std::find_if(kContracts.begin(), kContracts.end(),
+                     [&](const ContractTerms& each) { return each.name == kernel.name; });
+    if (terms == kContracts.end())
+      throw UnservedCall(join("plugin.h has no kernel named '", kernel.name, "'"));
     if ((kernel.flags & ~std::uint64_t{STERNWAY_KERNEL_NEEDS_CONTIGUOUS}) != 0)
-      throw UnservedCall(join("the flags of '", kernel.name, "' are ", kernel.flags, ", which this host lacks"));
+      throw UnservedCall(
+          join("the flags of '", kernel.name, "' are ", kernel.flags, ", which this host lacks"));
     const auto contract = static_cast<Contract>(terms - kContracts.begin());
     if (contract == Contract::copy && kernel.flags != 0) throw ValueError("'copy' must take any strides");
     for (const DType dtype : kAllDTypes) {
       if ((kernel.dtypes & terms->dtypes & STERNWAY_DTYPE_BIT(static_cast<int>(dtype))) == 0) continue;
-      if (kernels.has(contract, dtype)) throw ValueError(join("'", kernel.name, "' has two kernels for ", dtype));
+      if (kernels.has(contract, dtype))
+        throw ValueError(join("'", kernel.name, "' has two kernels for ", dtype));
       kernels.at(contract, dtype) = kernel;
     }
   }
@@ -68,26 +72,28 @@ struct Loader {
   std::vector<std::string> requested;
 };
 
+/// Takes no lock and no memory.
+template <void (Runtime::*Leave)() noexcept>
+void leave_all() {
+  for (std::size_t i = 0; i < backend_count(); ++i) {
+    const auto backend = static_cast<Backend>(i);
+    if (is_plugin(backend)) (static_cast<Runtime*>(Registry::instance().runtime(backend))->*Leave)();
+  }
+}
+
 /// Never destroyed, like the plug-ins.
 Loader& loader() {
   static Loader* const instance = [] {
     static auto* const fresh = new Loader;
     fresh->loaded.reserve(kMostBackends);
-    pthread_atfork([] { fresh->mutex.lock(); }, [] { fresh->mutex.unlock(); },
-                   [] {
-                     for (const Loaded& each : fresh->loaded) each.runtime->leave_for_fork();
-                     fresh->mutex.unlock();
-                   });
+    // The lock is made anew rather than held across the fork, since a driver may fork inside `start`.
+    pthread_atfork(nullptr, nullptr, [] {
+      new (&fresh->mutex) std::mutex;
+      leave_all<&Runtime::leave_for_fork>();
+    });
     return fresh;
   }();
   return *instance;
-}
-
-/// Registered after each plug-in has started, so that it runs before that library's own destructors.
-void leave_all_for_exit() {
-  for (const Backend backend : backends()) {
-    if (is_plugin(backend)) static_cast<Runtime*>(Registry::instance().runtime(backend))->leave_for_exit();
-  }
 }
 
 std::unique_ptr<Runtime> started(const std::string& path, const Tables& tables, Backend backend) {
@@ -128,7 +134,8 @@ Runtime& load(const std::string& path) {
     fail_load<PluginError>(path, "is named '", name, "', but '", earlier.path, "' has taken that name");
   }
   for (const Backend existing : backends()) {
-    if (name_of(existing) == name) fail_load<PluginError>(path, "is named '", name, "', like a built-in back end");
+    if (name_of(existing) == name)
+      fail_load<PluginError>(path, "is named '", name, "', like a built-in back end");
   }
   if (backend_count() == kMostBackends)
     fail_load<PluginError>(path, "is one too many: a process can have ", loader().loaded.size(), " plug-ins");
@@ -142,7 +149,8 @@ Runtime& load(const std::string& path) {
   registry.add_runtime(backend, runtime);
   register_operators(registry, backend, runtime.kernels());
   publish_backend(runtime.name().c_str());
-  std::atexit(leave_all_for_exit);
+  // After each start, so that it runs before that library's own destructors.
+  std::atexit(leave_all<&Runtime::leave_for_exit>);
   return runtime;
 }
 

@@ -16,7 +16,7 @@ add_library(sternway_not_a_plugin MODULE not_a_plugin.c)
 # The patterns keep a run from passing with the composed operators missing.
 function(add_plugin_table name plugin variant row)
   add_test(NAME table.${name} COMMAND sternway_table --size small --plugin $<TARGET_FILE:${plugin}>)
-  set_tests_properties(table.${name} PROPERTIES ENVIRONMENT PROBE_VARIANT=${variant}
+  set_tests_properties(table.${name} PROPERTIES ENVIRONMENT PROBE_VARIANT=${variant} FAIL_REGULAR_EXPRESSION Sanitizer
     PASS_REGULAR_EXPRESSION "\nsoftmax[ -]+${row}\n.*\nlogsumexp_grad[ -]+${row}\n.* passed, 0 failed")
 endfunction()
 add_plugin_table(example_plugin sternway_example_plugin "" "missing +missing composed composed")

@@ -1,5 +1,8 @@
 #include "probe.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -89,7 +92,8 @@ sternway_buffer inner(sternway_buffer handle, int64_t begin, int64_t end) {
 sternway_status allocate(Context context, size_t size, sternway_buffer* handle, Error error) {
   return counted("allocate", context, error, [&]() -> sternway_status {
     Allocation made{nullptr, static_cast<int64_t>(size)};
-    if (made.bytes > probe.capacity - probe.live_bytes) return sternway_fail(error, STERNWAY_OUT_OF_MEMORY, "full");
+    if (made.bytes > probe.capacity - probe.live_bytes)
+      return sternway_fail(error, STERNWAY_OUT_OF_MEMORY, "full");
     if (const auto status = state.example->memory->allocate(context, size, &made.inner, error)) return status;
     *handle = reinterpret_cast<void*>(++state.last_handle);
     state.buffers.emplace(*handle, made);
@@ -110,21 +114,22 @@ sternway_status release(Context context, sternway_buffer handle, size_t size, Er
   return counted("release", context, error, [] { return STERNWAY_OK; });
 }
 
-sternway_status to_device(Context context, sternway_buffer target, int64_t at, const void* source, size_t size,
-                          Error error) {
+sternway_status to_device(Context context, sternway_buffer target, int64_t at, const void* source,
+                          size_t size, Error error) {
   return counted("to_device", context, error, [&] {
     return state.example->copies->to_device(context, inner(target, at, at + size), at, source, size, error);
   });
 }
 
-sternway_status to_host(Context context, void* target, sternway_buffer source, int64_t at, size_t size, Error error) {
+sternway_status to_host(Context context, void* target, sternway_buffer source, int64_t at, size_t size,
+                        Error error) {
   return counted("to_host", context, error, [&] {
     return state.example->copies->to_host(context, target, inner(source, at, at + size), at, size, error);
   });
 }
 
-sternway_status on_device(Context context, sternway_buffer target, int64_t to, sternway_buffer source, int64_t from,
-                          size_t size, Error error) {
+sternway_status on_device(Context context, sternway_buffer target, int64_t to, sternway_buffer source,
+                          int64_t from, size_t size, Error error) {
   return counted("on_device", context, error, [&] {
     std::vector<char> bytes(size);
     const sternway_copy_table& copies = *state.example->copies;
@@ -167,11 +172,13 @@ sternway_status run_inner(const sternway_kernel& kernel, sternway_call call, Err
   std::deque<sternway_view> views;
   std::vector<const sternway_view*> pointers;
   for (int64_t i = 0; i < call.input_count + call.output_count; ++i) {
-    sternway_view& view = views.emplace_back(i < call.input_count ? *call.inputs[i] : *call.outputs[i - call.input_count]);
+    sternway_view& view =
+        views.emplace_back(i < call.input_count ? *call.inputs[i] : *call.outputs[i - call.input_count]);
     int64_t begin = view.offset;
     int64_t end = view.offset + view.element_size;
     for (int axis = 0; axis < view.rank; ++axis)
-      (view.strides[axis] < 0 ? begin : end) += (view.shape[axis] - 1) * view.strides[axis] * view.element_size;
+      (view.strides[axis] < 0 ? begin : end) +=
+          (view.shape[axis] - 1) * view.strides[axis] * view.element_size;
     expect(view.rank >= 1 && view.count >= 1, "an empty or 0-D view");
     expect(kernel.flags == 0 || view.contiguous != 0, "a view that is not contiguous");
     view.buffer = inner(view.buffer, begin, end);
@@ -213,9 +220,11 @@ std::uint16_t to_half(float value, int fraction_bits) {
   if (std::isnan(value)) return 0x7fff;
   const int exponent = std::max(std::ilogb(value), 1 - bias);
   // The leading bit of the significand adds 1 to the exponent's field, and so does a carry.
-  const int bits = exponent > bias ? infinity
-                                   : ((exponent + bias - 1) << fraction_bits) +
-                                         static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), fraction_bits - exponent)));
+  const int bits =
+      exponent > bias
+          ? infinity
+          : ((exponent + bias - 1) << fraction_bits) +
+                static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), fraction_bits - exponent)));
   return static_cast<std::uint16_t>(bits | (std::signbit(value) ? 0x8000 : 0));
 }
 
@@ -225,7 +234,8 @@ float from_half(std::uint16_t bits, int fraction_bits) {
   const int fraction = bits & ((1 << fraction_bits) - 1);
   const auto significand = static_cast<float>(fraction + (field > 0 ? 1 << fraction_bits : 0));
   const float special = fraction == 0 ? INFINITY : NAN;
-  const float size = field > 2 * bias ? special : std::ldexp(significand, std::max(field, 1) - bias - fraction_bits);
+  const float size =
+      field > 2 * bias ? special : std::ldexp(significand, std::max(field, 1) - bias - fraction_bits);
   return (bits & 0x8000) != 0 ? -size : size;
 }
 
@@ -247,7 +257,8 @@ sternway_status cast(const sternway_call* call, Error error) {
     if (narrows) narrow[i] = to_half(wide[i], fraction_bits);
     if (!narrows) wide[i] = from_half(narrow[i], fraction_bits);
   }
-  return state.example->copies->to_device(call->context, y.buffer, y.offset, result, y.count * y.element_size, error);
+  return state.example->copies->to_device(call->context, y.buffer, y.offset, result, y.count * y.element_size,
+                                          error);
 }
 
 sternway_status register_wrapped(const sternway_host* /*host*/, const sternway_kernel* given, Error error) {
@@ -256,7 +267,8 @@ sternway_status register_wrapped(const sternway_host* /*host*/, const sternway_k
   sternway_kernel& kept = state.kernels.emplace_back(*given);
   if (name == "copy") state.copy = kept;
   if (name != "copy" && is_variant("halves")) kept.flags = STERNWAY_KERNEL_NEEDS_CONTIGUOUS;
-  Longer<sternway_kernel> outer{{sizeof(sternway_kernel), kept.name, kept.dtypes, kept.flags, run_wrapped, &kept}};
+  Longer<sternway_kernel> outer{
+      {sizeof(sternway_kernel), kept.name, kept.dtypes, kept.flags, run_wrapped, &kept}};
   if (is_variant("newer")) {
     outer.table.size = sizeof outer;
     outer.table.dtypes |= STERNWAY_DTYPE_BIT(40);
@@ -278,9 +290,11 @@ sternway_status register_extras(const sternway_host* host, Error error) {
   }
   if (is_variant("newer")) {
     kernel.flags = 1 << 20;
-    expect(host->register_kernel(host, &kernel, error) == STERNWAY_NOT_SUPPORTED, "an unknown flag was taken");
+    expect(host->register_kernel(host, &kernel, error) == STERNWAY_NOT_SUPPORTED,
+           "an unknown flag was taken");
     kernel = {sizeof kernel, "added_later", kFloat32, 0, marked_softmax, nullptr};
-    expect(host->register_kernel(host, &kernel, error) == STERNWAY_NOT_SUPPORTED, "an unknown name was taken");
+    expect(host->register_kernel(host, &kernel, error) == STERNWAY_NOT_SUPPORTED,
+           "an unknown name was taken");
   }
   if (is_variant("two_kernels")) {
     kernel.name = "exp";
@@ -290,6 +304,11 @@ sternway_status register_extras(const sternway_host* host, Error error) {
 }
 
 sternway_status start(const sternway_host* host, void** own_state, Error error) {
+  if (is_variant("forks")) {  // as a driver does to run a helper program
+    const pid_t child = fork();
+    if (child == 0) _exit(0);
+    waitpid(child, nullptr, 0);
+  }
   state.host = host;
   const sternway_host relay{sizeof relay, host->version, register_wrapped};
   if (const auto status = state.example->start(&relay, own_state, error)) return status;
@@ -314,9 +333,18 @@ const sternway_plugin* make_variant(const std::string& name) {
   auto& devices = made.devices.table = {sizeof(sternway_device_table) + added, count, synchronize};
   auto& memory = made.memory.table = {sizeof(sternway_memory_table) + added, allocate, release};
   auto& copies = made.copies.table = {sizeof(sternway_copy_table) + added, to_device, to_host, on_device};
-  auto& streams = made.streams.table = {sizeof(sternway_stream_table) + added, create, destroy, synchronize, wait_for};
-  auto& plugin = made.plugin.table = {sizeof(sternway_plugin) + added, STERNWAY_PLUGIN_VERSION, made.name.c_str(),
-                                      0, start, stop, &devices, &memory, &copies, &streams};
+  auto& streams =
+      made.streams.table = {sizeof(sternway_stream_table) + added, create, destroy, synchronize, wait_for};
+  auto& plugin = made.plugin.table = {sizeof(sternway_plugin) + added,
+                                      STERNWAY_PLUGIN_VERSION,
+                                      made.name.c_str(),
+                                      0,
+                                      start,
+                                      stop,
+                                      &devices,
+                                      &memory,
+                                      &copies,
+                                      &streams};
   if (name == "newer") plugin.flags = 1 << 20;
   if (name == "older") {
     plugin.size = offsetof(sternway_plugin, streams);
@@ -334,7 +362,8 @@ const sternway_plugin* make_variant(const std::string& name) {
 
 Probe* probe_controls() { return &probe; }
 
-sternway_status sternway_plugin_entry(std::uint32_t host_version, const sternway_plugin** plugin, Error error) {
+sternway_status sternway_plugin_entry(std::uint32_t host_version, const sternway_plugin** plugin,
+                                      Error error) {
   return counted("sternway_plugin_entry", nullptr, error, [&]() -> sternway_status {
     const char* const name = std::getenv("PROBE_VARIANT");
     *plugin = make_variant(name != nullptr ? name : "probe");

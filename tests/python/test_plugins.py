@@ -119,6 +119,11 @@ def test_older_and_newer_tables_work(run):
     """)
 
 
+def test_a_driver_may_fork_while_it_starts(run, monkeypatch):
+    monkeypatch.setenv("PROBE_VARIANT", "forks")
+    assert run("print(sw.zeros([1], device=sw.load_plugin(PROBE)[0]).numpy())") == "[0.]"
+
+
 def test_a_process_has_a_limit_of_plugins(run):
     run("""
         for number in range(29):
