@@ -10,6 +10,7 @@
 #include "cpu/parallel.h"
 #include "decode/align_search.h"
 #include "ops/ctc_checks.h"
+#include "ops/host_memory.h"
 #include "tensor/tensor_data.h"
 
 namespace sternway {
@@ -113,8 +114,8 @@ void run_tasks(const std::vector<AlignTask>& tasks, const std::function<void(dou
     if (std::ranges::all_of(workers, [&](const Worker& worker) { return worker.rank >= count; })) return;
     double work_done = 0;
     for (const Worker& worker : workers) {
- work_done += worker.work_done + (worker.search ? worker.search->progress() : 0);
-}
+      work_done += worker.work_done + (worker.search ? worker.search->progress() : 0);
+    }
     if (progress) progress(std::min(work_done / work, 0.999));  // `work` is an estimate
   }
 }
@@ -124,25 +125,26 @@ void run_tasks(const std::vector<AlignTask>& tasks, const std::function<void(dou
 std::span<const TokenSpan> Alignment::spans(int64_t sequence) const {
   const int64_t batch = std::ssize(spans_);
   if (sequence < -batch || sequence >= batch) {
-    fail("Alignment.spans", "sequence is ", sequence, ", but the batch has ", batch, "; it must be in [", -batch,
-         ", ", batch, ")");
+    fail("Alignment.spans", "sequence is ", sequence, ", but the batch has ", batch, "; it must be in [",
+         -batch, ", ", batch, ")");
   }
   return spans_[sequence < 0 ? sequence + batch : sequence];
 }
 
 Alignment ctc_align(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
-                    const Tensor& target_lengths, const AlignOptions& options) {
+                    const Tensor& target_lengths, const AlignOptions& options) try {
   check_kinds(log_probs, targets, input_lengths, target_lengths);
   const FrameLayout frames = checked_frames(kOp, "log_probs", log_probs, input_lengths, options.batch_first);
   const int64_t blank = checked_blank(kOp, "log_probs", frames.classes, options.blank);
   check_wildcard(options, frames.classes);
-  check_targets(kOp, targets, target_lengths, frames.batch, {"log_probs", frames.classes, blank, options.wildcard});
+  check_targets(kOp, targets, target_lengths, frames.batch,
+                {"log_probs", frames.classes, blank, options.wildcard});
 
   Alignment result;
   result.paths = Tensor::empty({frames.batch, frames.frames}, DType::int64);
   result.scores = Tensor::empty({frames.batch}, DType::float64);
-  result.spans_ =
-      spans_for(target_layout_of(detail::kernel_view(targets), detail::kernel_view(target_lengths)), frames.batch);
+  result.spans_ = spans_for(
+      target_layout_of(detail::kernel_view(targets), detail::kernel_view(target_lengths)), frames.batch);
 
   const View& view = log_probs.view();
   const Integers lengths = integers_of(detail::kernel_view(input_lengths));
@@ -168,6 +170,8 @@ Alignment ctc_align(const Tensor& log_probs, const Tensor& targets, const Tensor
   }
   if (options.progress) options.progress(1);
   return result;
+} catch (...) {
+  rethrow_naming_memory(kOp);
 }
 
 }  // namespace sternway

@@ -11,6 +11,7 @@
 #include "cpu/parallel.h"
 #include "decode/beam_search.h"
 #include "ops/ctc_checks.h"
+#include "ops/host_memory.h"
 #include "tensor/tensor_data.h"
 
 namespace sternway {
@@ -44,7 +45,8 @@ Batch checked_batch(std::string_view op, const Tensor& log_probs, const Tensor& 
   blank = checked_blank(op, "log_probs", layout.classes, blank);
   const Integers given = integers_of(detail::kernel_view(input_lengths));
   std::vector<int64_t> lengths(layout.batch);
-  for (int64_t sequence = 0; sequence < layout.batch; ++sequence) lengths[sequence] = layout.length(sequence, given);
+  for (int64_t sequence = 0; sequence < layout.batch; ++sequence)
+    lengths[sequence] = layout.length(sequence, given);
   return {log_probs.view(), layout, std::move(lengths), blank};
 }
 
@@ -85,7 +87,8 @@ void run(const Job& job) {
   const double total = std::accumulate(lengths.begin(), lengths.end(), 0.0);
 
   const Context context = current_context();
-  std::vector<std::unique_ptr<Worker>> workers(std::min<int64_t>(std::max(context.executor->concurrency(), 1), count));
+  std::vector<std::unique_ptr<Worker>> workers(
+      std::min<int64_t>(std::max(context.executor->concurrency(), 1), count));
   std::generate(workers.begin(), workers.end(), job.make_worker);
   const int64_t frames_per_look = std::max<int64_t>(kNanosecondsPerLook / job.work.nanoseconds_each, 1);
   std::atomic<int64_t> taken = 0;
@@ -102,7 +105,8 @@ void run(const Job& job) {
         worker.start();
       }
       if (const int64_t left = lengths[worker.sequence] - worker.frame; left > 0) {
-        const int64_t block = worker.frames.read(worker.sequence, worker.frame, std::min(left, frames_per_look));
+        const int64_t block =
+            worker.frames.read(worker.sequence, worker.frame, std::min(left, frames_per_look));
         worker.advance(block);
         worker.frame += block;
         worker.frames_done += block;
@@ -193,7 +197,7 @@ class BeamWorker final : public Worker {
 }  // namespace
 
 std::vector<std::vector<int64_t>> ctc_greedy_decode(const Tensor& log_probs, const Tensor& input_lengths,
-                                                    const GreedyDecodeOptions& options) {
+                                                    const GreedyDecodeOptions& options) try {
   constexpr std::string_view kOp = "ctc_greedy_decode";
   const Batch batch = checked_batch(kOp, log_probs, input_lengths, options.blank, options.batch_first);
   std::vector<GreedyResult> results(batch.lengths.size());
@@ -206,22 +210,25 @@ std::vector<std::vector<int64_t>> ctc_greedy_decode(const Tensor& log_probs, con
   labels.reserve(results.size());
   for (GreedyResult& result : results) {
     if (result.bad_frame >= 0) {
-      fail(kOp, "log_probs has ", result.is_nan ? "NaN" : "+inf", " in frame ", result.bad_frame, " of sequence ",
-           labels.size(), "; scores must be finite or -inf");
+      fail(kOp, "log_probs has ", result.is_nan ? "NaN" : "+inf", " in frame ", result.bad_frame,
+           " of sequence ", labels.size(), "; scores must be finite or -inf");
     }
     labels.push_back(std::move(result.labels));
   }
   if (options.progress) options.progress(1);
   return labels;
+} catch (...) {
+  rethrow_naming_memory("ctc_greedy_decode");
 }
 
 std::vector<std::vector<Hypothesis>> ctc_beam_decode(const Tensor& log_probs, const Tensor& input_lengths,
-                                                     const BeamDecodeOptions& options) {
+                                                     const BeamDecodeOptions& options) try {
   constexpr std::string_view kOp = "ctc_beam_decode";
   const Batch batch = checked_batch(kOp, log_probs, input_lengths, options.blank, options.batch_first);
   if (options.beam_width < 1) fail(kOp, "beam_width is ", options.beam_width, ", but must be at least 1");
   if (options.n_best < 1 || options.n_best > options.beam_width) {
-    fail(kOp, "n_best is ", options.n_best, ", but must be from 1 to beam_width, which is ", options.beam_width);
+    fail(kOp, "n_best is ", options.n_best, ", but must be from 1 to beam_width, which is ",
+         options.beam_width);
   }
   for (const int64_t length : batch.lengths) {
     if (length > INT32_MAX) {
@@ -236,6 +243,8 @@ std::vector<std::vector<Hypothesis>> ctc_beam_decode(const Tensor& log_probs, co
        options.progress});
   if (options.progress) options.progress(1);
   return results;
+} catch (...) {
+  rethrow_naming_memory("ctc_beam_decode");
 }
 
 }  // namespace sternway

@@ -78,8 +78,10 @@ inline FrameLayout frame_layout_of(const View& scores, bool batch_first) {
   }
   const int batch_axis = batch_first ? 0 : 1;
   const int time_axis = 1 - batch_axis;
-  return {scores.shape[batch_axis],   scores.shape[time_axis],   scores.shape[2],
-          scores.strides[batch_axis], scores.strides[time_axis], scores.strides[2]};
+  // Without frames the buffer may be null, and nothing may be added to that.
+  const int64_t sequence_stride = scores.shape[time_axis] == 0 ? 0 : scores.strides[batch_axis];
+  return {scores.shape[batch_axis], scores.shape[time_axis],   scores.shape[2],
+          sequence_stride,          scores.strides[time_axis], scores.strides[2]};
 }
 
 /// Where the labels lie: in padded rows, or one sequence after another, which is what ragged labels are too.

@@ -63,8 +63,8 @@ void check_labels(std::string_view op, int64_t sequence, const Integers& labels,
     const int64_t label = labels[i];
     if (label == alphabet.wildcard) continue;
     if (label < 0 || label >= classes) {
-      fail(op, "targets[", sequence, "][", i, "] is ", label, ", but ", alphabet.scores_name, " has ", classes,
-           " classes; labels must be in [0, ", classes, ")");
+      fail(op, "targets[", sequence, "][", i, "] is ", label, ", but ", alphabet.scores_name, " has ",
+           classes, " classes; labels must be in [0, ", classes, ")");
     }
     if (label == alphabet.blank) {
       fail(op, "targets[", sequence, "][", i, "] is ", label,
@@ -105,16 +105,17 @@ void check_host_scores(std::string_view op, const Tensor& log_probs) {
 }
 
 int64_t checked_blank(std::string_view op, const char* name, int64_t classes, int64_t blank) {
-  if (classes > kMostClasses) fail(op, name, " has ", classes, " classes, but can have at most ", kMostClasses);
+  if (classes > kMostClasses)
+    fail(op, name, " has ", classes, " classes, but can have at most ", kMostClasses);
   if (blank < -classes || blank >= classes) {
-    fail(op, "blank is ", blank, ", but ", name, " has ", classes, " classes; it must be in [", -classes, ", ",
-         classes, ")");
+    fail(op, "blank is ", blank, ", but ", name, " has ", classes, " classes; it must be in [", -classes,
+         ", ", classes, ")");
   }
   return blank < 0 ? blank + classes : blank;
 }
 
-void check_targets(std::string_view op, const Tensor& targets, const Tensor& lengths,
-                   int64_t batch, const Alphabet& alphabet) {
+void check_targets(std::string_view op, const Tensor& targets, const Tensor& lengths, int64_t batch,
+                   const Alphabet& alphabet) {
   check_target_shape(op, targets, lengths.defined(), batch);
   const TargetLayout layout = target_layout_of(detail::kernel_view(targets), detail::kernel_view(lengths));
   if (layout.capacity > kMostClasses) {
@@ -131,7 +132,7 @@ void check_targets(std::string_view op, const Tensor& targets, const Tensor& len
            " labels");
     }
   }
-  if (!readable(targets)) return;
+  if (!readable(targets) || layout.capacity == 0) return;
   for (int64_t sequence = 0, before = 0; sequence < batch; before += layout.length(sequence++)) {
     check_labels(op, sequence, layout.labels_of(sequence, before), layout.length(sequence), alphabet);
   }

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ops/builtin.h"
+#include "ops/host_memory.h"
 
 namespace sternway {
 namespace {
@@ -55,6 +56,7 @@ void gradient(const Backward& call) {
 /// Links each ragged row to its place in a padded batch of `steps`.
 Links padding_links(const std::vector<int64_t>& lengths, int64_t steps, bool batch_first) {
   Links links;
+  links.reserve(std::accumulate(lengths.begin(), lengths.end(), std::size_t{0}));
   const int64_t batch = std::ssize(lengths);
   for (int64_t sequence = 0; sequence < batch; ++sequence) {
     for (int64_t step = 0; step < lengths[static_cast<std::size_t>(sequence)]; ++step) {
@@ -75,7 +77,7 @@ void define_sum_rows(Registry& registry) {
                     .gradient = gradient});
 }
 
-Ragged Ragged::from_padded(const Tensor& padded, const std::vector<int64_t>& lengths, bool batch_first) {
+Ragged Ragged::from_padded(const Tensor& padded, const std::vector<int64_t>& lengths, bool batch_first) try {
   constexpr std::string_view kOp = "Ragged.from_padded";
   if (padded.layout() != Layout::dense)
     fail<TypeError>(kOp, "padded is ", padded.layout(), ", but must be dense");
@@ -94,9 +96,11 @@ Ragged Ragged::from_padded(const Tensor& padded, const std::vector<int64_t>& len
   Links links = padding_links(lengths, steps, batch_first);
   for (auto& link : links) std::swap(link.first, link.second);
   return from_lengths(sum_rows(kOp, padded, {shape[0], shape[1]}, {std::ssize(links)}, links), {lengths});
+} catch (...) {
+  rethrow_naming_memory("Ragged.from_padded");
 }
 
-Tensor Ragged::to_padded(double padding_value, bool batch_first) const {
+Tensor Ragged::to_padded(double padding_value, bool batch_first) const try {
   const auto sizes = lengths();
   const int64_t batch = std::ssize(sizes);
   const int64_t steps = sizes.empty() ? 0 : *std::max_element(sizes.begin(), sizes.end());
@@ -106,6 +110,8 @@ Tensor Ragged::to_padded(double padding_value, bool batch_first) const {
   return sum_rows("Ragged.to_padded", values(), {shape()[0]},
                   batch_first ? Dims{batch, steps} : Dims{steps, batch},
                   padding_links(sizes, steps, batch_first), fill);
+} catch (...) {
+  rethrow_naming_memory("Ragged.to_padded");
 }
 
 SelectedRows SelectedRows::merge() const {

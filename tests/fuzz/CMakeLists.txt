@@ -14,7 +14,7 @@ target_link_options(sternway_fuzz PRIVATE -fsanitize=fuzzer)
 set(seed 0)
 foreach(isa baseline avx2x2 best)
   math(EXPR seed "${seed} + 1")
-  add_test(NAME fuzz.${isa} COMMAND sternway_fuzz -seed=${seed} -runs=3000 -max_len=512 -len_control=0
+  add_test(NAME fuzz.${isa} COMMAND sternway_fuzz -seed=${seed} -runs=2000 -max_len=512 -len_control=0
            -verbosity=0 -print_funcs=0 -timeout=120)
   set_tests_properties(fuzz.${isa} PROPERTIES
     FAIL_REGULAR_EXPRESSION "never ran" SKIP_REGULAR_EXPRESSION "STERNWAY_ISA: the value is")

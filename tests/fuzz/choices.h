@@ -5,22 +5,24 @@
 #include <limits>
 #include <span>
 
+#include "array.h"
+
 namespace sternway::fuzz {
 
 using std::int64_t;
 
 /// The fuzzer's bytes, read as decisions. Most bytes give a valid argument, so that calls reach the kernels,
-/// and past the end every decision is the plainest one.
+/// and past the end decisions are drawn from a hash of them, so that short inputs make varied calls too.
 class Choices {
  public:
-  explicit Choices(std::span<const std::uint8_t> bytes) : bytes_(bytes) {}
+  explicit Choices(std::span<const std::uint8_t> bytes)
+      : bytes_(bytes), overflow_({reinterpret_cast<const char*>(bytes.data()), bytes.size()}) {}
 
   /// In [0, bound), or 0 if that is empty.
   int64_t below(int64_t bound) {
     std::uint64_t value = 0;
-    for (int64_t rest = bound - 1; rest > 0 && !bytes_.empty(); rest >>= 8) {
-      value = value << 8 | bytes_.front();
-      bytes_ = bytes_.subspan(1);
+    for (int64_t rest = bound - 1; rest > 0; rest >>= 8) {
+      value = value << 8 | (read_ < bytes_.size() ? bytes_[read_++] : overflow_.below(256));
     }
     return bound > 0 ? static_cast<int64_t>(value % static_cast<std::uint64_t>(bound)) : 0;
   }
@@ -60,6 +62,8 @@ class Choices {
 
  private:
   std::span<const std::uint8_t> bytes_;
+  std::size_t read_ = 0;
+  table::Random overflow_;
 };
 
 }  // namespace sternway::fuzz

@@ -107,7 +107,7 @@ Tensor Operands::dense(Dims shape, DType dtype) {
 
 Tensor Operands::in_any_layout(const Dims& shape, DType dtype) {
   Tensor values = dense(shape, dtype);
-  const int64_t rows = shape.empty() ? 0 : shape[0];
+  const int64_t rows = shape.empty() ? 0 : std::max<int64_t>(shape[0], 0);
   if (one_in(5)) {
     RowSplits lengths{parts(rows, below(5) + (rows > 0 ? 1 : 0))};
     while (one_in(4)) lengths.insert(lengths.begin(), parts(std::ssize(lengths.front()), 1 + below(3)));

@@ -1,4 +1,5 @@
 // An error names the operator, the argument, its value and the rule, and leaves outputs as they were.
+#include "sternway/decode.h"
 #include "support.h"
 
 namespace sternway::unit {
@@ -169,6 +170,21 @@ TEST(StridesThatLeadNowhere, MayBeAnyNumber) {
   EXPECT_EQ(floats(concat({row, row})), (Floats{1, 2, 1, 2}));
   const Tensor no_labels = Tensor::borrow({nullptr, 0, DType::int64, kCpu, {3, 0}, {INT64_MAX, 1}});
   EXPECT_EQ(floats(ctc_loss(Tensor::zeros({1, 3, 1}), no_labels)), (Floats{0, 0, 0}));
+  EXPECT_EQ(floats(ctc_loss_and_grad(Tensor::zeros({0, 3, 1}), no_labels).loss), (Floats{0, 0, 0}));
+}
+
+TEST(HugeAxesOfEmptyTensors, AreRefusedAtOnce) {
+  constexpr int64_t kMany = int64_t{1} << 60;
+  const Tensor scores = Tensor::empty({0, kMany, 1}, DType::float16);
+  const Tensor no_labels = Tensor::empty({kMany, 0}, DType::int32);
+  EXPECT_TRUE(refuses<MemoryError>([&] { ctc_loss(scores, no_labels); }, {"ctc_loss:"}));
+  EXPECT_TRUE(refuses<MemoryError>([&] { ctc_greedy_decode(scores); }, {"ctc_greedy_decode:"}));
+  EXPECT_TRUE(refuses<MemoryError>([&] { ctc_beam_decode(scores); }, {"ctc_beam_decode:"}));
+  EXPECT_TRUE(refuses<MemoryError>(
+      [&] {
+        Ragged(no_labels, {{0, kMany}}).to_padded();
+      },
+      {"Ragged.to_padded:"}));
 }
 
 TEST_F(Errors, SizesThatOverflow) {
