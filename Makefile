@@ -67,7 +67,7 @@ python-build-tools:
 
 python-test-tools: python-build-tools
 	@$(APT) $(PYTHON_TEST_PACKAGES)
-	@$(PIP) test peers
+	@$(PIP) test peers speech
 
 configure: python-build-tools
 	@$(APT) $(BUILD_PACKAGES) $(EXAMPLE_PACKAGES) $(CXX_TEST_PACKAGES) libbenchmark-dev $(OPENCL_PACKAGES) oclgrind

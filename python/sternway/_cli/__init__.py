@@ -1,0 +1,43 @@
+"""The `sternway` command. Its flags and formats are public; these modules are not."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import sternway as sw
+from sternway._cli import commands
+from sternway._cli.arguments import parse_arguments
+from sternway._cli.messages import Failure, first_line, tell
+
+# What a shell reports for a program that SIGINT or SIGPIPE ended.
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    try:
+        options = parse_arguments(argv)
+        getattr(commands, options.command)(options)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return PIPE_CLOSED
+    except MemoryError:
+        tell("error: out of memory")
+        return 1
+    except (Failure, sw.Error) as error:
+        tell(f"error: {first_line(error)}")
+        return 1
+    return 0
+
+
+def run() -> NoReturn:
+    status = main()
+    if status == INTERRUPTED and os.name == "posix":
+        # A shell leaves its loop over files only if the signal itself ended the program.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    sys.exit(status)

@@ -1,0 +1,88 @@
+"""Writing results so that a failure leaves every existing file whole."""
+
+import errno
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from sternway._cli.messages import Failure, file_errors
+
+STANDARD_STREAM = "-"
+
+
+def same_file(first: str | Path, second: str | Path) -> bool:
+    try:
+        return os.path.samefile(first, second)
+    except OSError:
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
+def is_standard_output(name: str) -> bool:
+    return name in (STANDARD_STREAM, "/dev/stdout")
+
+
+def is_stream(name: str) -> bool:
+    """A pipe or a device is written to, never replaced."""
+    return is_standard_output(name) or (os.path.exists(name) and not os.path.isfile(name))
+
+
+def stage(name: str, content: bytes, cleanup: ExitStack) -> tuple[Path, Path]:
+    """Writes a draft beside the file that `name` leads to, and returns the paths of both."""
+    target = Path(os.path.realpath(name))
+    draft = target.with_name(f".sternway-{secrets.token_hex(8)}")
+    cleanup.callback(lambda: draft.exists() and draft.unlink())
+    with file_errors("write", name), draft.open("xb") as file:
+        if target.exists():
+            shutil.copymode(target, draft)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    return draft, target
+
+
+def check(outputs: Sequence[str], inputs: Sequence[str]) -> None:
+    """Fails unless every output can be written and is no other file of this run."""
+    read = [Path(name) for name in inputs if name != STANDARD_STREAM and os.path.exists(name)]
+    read += [file for folder in read if folder.is_dir() for file in folder.glob("*")]
+    for index, name in enumerate(outputs):
+        if is_standard_output(name):
+            continue
+        if os.path.isdir(name) or not os.path.basename(name):
+            raise Failure(f"cannot write {name!r}: give the name of a file, not of a folder")
+        if os.path.exists(name) and not os.access(name, os.W_OK):
+            raise Failure(f"cannot write {name}: {os.strerror(errno.EACCES)}")
+        if is_stream(name):
+            continue
+        if any(same_file(name, source) for source in read):
+            raise Failure(f"will not write {name}: it is one of the inputs")
+        if any(same_file(name, other) for other in outputs[:index]):
+            raise Failure(f"--output and --plot are both {name}")
+        with ExitStack() as cleanup:
+            stage(name, b"", cleanup)
+
+
+def write_stream(name: str, content: bytes) -> None:
+    standard = is_standard_output(name)
+    if standard and sys.stdout is None:
+        raise Failure("cannot write standard output: it is closed")
+    # sys.stdout would keep what it failed to write, and fail again at exit.
+    with (
+        file_errors("write", "standard output" if standard else name),
+        open(sys.stdout.fileno() if standard else name, "wb", closefd=not standard) as stream,
+    ):
+        stream.write(content)
+
+
+def write(files: Mapping[str, bytes]) -> None:
+    """No file is replaced until all have been written."""
+    with ExitStack() as cleanup:
+        drafts = {name: stage(name, files[name], cleanup) for name in files if not is_stream(name)}
+        for name in files.keys() - drafts.keys():
+            write_stream(name, files[name])
+        for name, (draft, target) in drafts.items():
+            with file_errors("write", name):
+                draft.replace(target)

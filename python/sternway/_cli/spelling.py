@@ -1,0 +1,92 @@
+"""From a word as people write it to a model's tokens."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+from sternway._cli.text import is_spoken
+from sternway._cli.vocabulary import SPACE, Heard, Vocabulary
+
+APOSTROPHES = str.maketrans(dict.fromkeys("\u2018\u2019\u02bc\u2032\u00b4`", "'"))
+# Latin letters that Unicode does not take apart.
+PLAIN_LETTERS = str.maketrans(
+    {"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "th", "þ": "th", "ħ": "h", "\u0131": "i"}
+)
+
+
+def spoken_parts(word: str) -> list[str]:
+    """The word without its punctuation, split where that stood: ill-disposed is said as two words."""
+    kept = []
+    for character in unicodedata.normalize("NFC", word).translate(APOSTROPHES):
+        category = unicodedata.category(character)
+        if is_spoken(character) or character == "'" or category.startswith("M"):
+            kept.append(character)
+        elif category != "Cf":
+            kept.append(" ")
+    return re.findall(r"[^ ']+(?:'[^ ']+)*", "".join(kept))
+
+
+class Speller:
+    """Subword vocabularies can spell a word in many ways, so the model's own way, in `heard`, comes first."""
+
+    def __init__(self, vocabulary: Vocabulary, heard: Sequence[Heard]) -> None:
+        pieces = vocabulary.pieces
+        self._token_of = {piece: token for token, piece in reversed(list(enumerate(pieces))) if piece}
+        self._longest = max(map(len, pieces))
+        self._opening = SPACE if vocabulary.has_spaces else b""
+        self._alphabet = set(b"".join(pieces).decode(errors="ignore"))
+        # Before a word that has no tokens of its own.
+        self.space = [self._token_of[SPACE]] if SPACE in self._token_of and self._is_by_letter(pieces) else []
+
+        said = "".join(word.text for word in heard)
+        self._case = str.lower if said.islower() else str.upper if said.isupper() else str
+        self._known: dict[str, list[int] | None] = {}
+        for (text, tokens), _ in Counter((word.text, word.tokens) for word in heard).most_common():
+            if pieces[tokens[0]].startswith(self._opening) and spoken_parts(text) == [text]:
+                self._known.setdefault(text.lower(), list(tokens))
+
+    def spell(self, word: str) -> list[int] | None:
+        """The tokens, from the space before the word on, or None if the vocabulary cannot say it."""
+        tokens = []
+        for part in spoken_parts(word):
+            key = part.lower()
+            if key not in self._known:
+                letters = "".join(map(self._nearest, self._case(part)))
+                self._known[key] = self._segment(self._opening + letters.encode()) if letters else []
+            spelling = self._known[key]
+            if spelling is None:
+                return None
+            tokens += spelling
+        return tokens or None
+
+    @staticmethod
+    def _is_by_letter(pieces: Sequence[bytes]) -> bool:
+        return not any(piece.startswith(SPACE) and piece.strip() for piece in pieces)
+
+    def _nearest(self, character: str) -> str:
+        """The character if the model has it; failing that in another case, and then without accents."""
+        apart = unicodedata.normalize("NFKD", character.casefold())
+        plain = "".join(part for part in apart if not unicodedata.combining(part)).translate(PLAIN_LETTERS)
+        for form in (character, character.lower(), character.upper(), apart, plain, plain.upper()):
+            if all(letter in self._alphabet or self._segment(letter.encode()) for letter in form):
+                return form
+        return character if is_spoken(character) else ""
+
+    def _segment(self, text: bytes) -> list[int] | None:
+        """The fewest tokens that join into `text`."""
+        # From each position to the end: the number of tokens, and where the first of them stops.
+        best = {len(text): (0, 0)}
+        for start in reversed(range(len(text))):
+            stops = range(min(start + self._longest, len(text)), start, -1)
+            usable = [stop for stop in stops if stop in best and text[start:stop] in self._token_of]
+            if usable:
+                stop = min(usable, key=lambda stop: best[stop][0])
+                best[start] = (best[stop][0] + 1, stop)
+        if 0 not in best:
+            return None
+        tokens, start = [], 0
+        while start < len(text):
+            tokens.append(self._token_of[text[start : best[start][1]]])
+            start = best[start][1]
+        return tokens

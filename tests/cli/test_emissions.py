@@ -1,0 +1,197 @@
+"""--emissions and --vocabulary."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from recordings import EMISSIONS, LETTERS, logits_of, write_speech
+from sternway._cli.emissions import infer_frame_rate
+
+SAID = "__HEL_LO|_YOU__"
+TIMES = [("Hello", 0.2, 0.8), ("you", 1.0, 1.3)]
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)
+
+
+@pytest.fixture
+def rerun(align, sternway):
+    """Aligns again with the files that a test has changed."""
+    assert align(SAID, "Hello you").times() == TIMES
+    return lambda *flags: sternway("align", "audio.wav", "text.txt", *EMISSIONS, *flags)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: np.log(softmax(x)),
+        softmax,
+        lambda x: x[None],
+        lambda x: x[:, None],
+        lambda x: x.astype(np.float16),
+        lambda x: np.asfortranarray(x.astype(">f8")),
+    ],
+    ids=["log-probabilities", "probabilities", "batch first", "time first", "float16", "big-endian"],
+)
+def test_forms_of_emissions(rerun, change):
+    expected = rerun().json()
+    np.save("emissions.npy", change(logits_of(SAID)))
+    assert rerun().json() == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: x.T, "must be [frames, classes]"),
+        (lambda x: x[:0], "shape [0, 30]"),
+        (lambda x: np.stack([x, x]), "shape [2, 15, 30]"),
+        (lambda x: x.argmax(axis=1), "int64"),
+        (lambda x: x.astype(object), "not a whole .npy file"),
+        (lambda x: x[:, :20], "30 tokens, but the emissions have 20 classes"),
+        (lambda x: np.where(np.arange(15)[:, None] == 3, np.nan, x), "frame 3 of emissions.npy holds NaN"),
+        (lambda x: np.where(np.arange(30) == LETTERS.index("Y"), -np.inf, x), "probability 0"),
+    ],
+)
+def test_emissions_that_cannot_be_used(rerun, change, message):
+    np.save("emissions.npy", change(logits_of(SAID)))
+    assert message in rerun().refusal()
+
+
+@pytest.mark.parametrize("size", [0, 20, 500])
+def test_truncated_emissions(rerun, size):
+    Path("emissions.npy").write_bytes(Path("emissions.npy").read_bytes()[:size])
+    assert "not a whole .npy file" in rerun().refusal()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\n".join(LETTERS),
+        "\ufeff" + " \r\n".join(LETTERS) + "\r\n\r\n",
+        "\n\n".join(LETTERS),
+        "\n".join(LETTERS).lower(),
+        "\n".join(LETTERS).replace("|", " "),
+        "\n".join(LETTERS).replace("|", "<space>").replace("<pad>", "<blank>"),
+        "\n".join(LETTERS).replace("<pad>", "-"),
+        "\n".join(LETTERS).replace("<pad>", ""),
+        "\n".join(LETTERS).replace("<pad>", "<s>").replace("<unk>", "<pad>"),
+        "\n".join(LETTERS[1:]),
+        "".join(f"{token} {index}\n" for index, token in reversed(list(enumerate(LETTERS)))),
+        json.dumps(LETTERS),
+    ],
+)
+def test_forms_of_vocabulary(rerun, content):
+    expected = rerun().json()
+    Path("tokens.txt").write_bytes(content.encode())
+    assert rerun("--vocabulary", "tokens.txt").json() == expected
+
+
+def test_a_last_blank_need_not_be_listed(rerun):
+    np.save("emissions.npy", np.roll(logits_of(SAID), -1, axis=1))
+    Path("tokens.txt").write_text("\n".join(LETTERS[1:]))
+    assert rerun("--vocabulary", "tokens.txt").times() == TIMES
+    assert rerun("--vocabulary", "tokens.txt", "--blank", "-1").times() == TIMES
+
+
+def test_added_tokens_need_not_be_listed(rerun):
+    np.save("emissions.npy", np.pad(logits_of(SAID), [(0, 0), (0, 2)]))
+    assert rerun().times() == TIMES
+
+
+def test_a_blank_of_no_known_name(align):
+    speech = {"tokens": [*LETTERS[1:9], "nil", *LETTERS[9:]], "blank": 8}
+    assert "give its class with --blank" in align(SAID, "Hello you", **speech).refusal()
+    assert align(SAID, "Hello you", "--blank", 8, **speech).times() == TIMES
+    assert "--blank is 30" in align(SAID, "Hello you", "--blank", 30, **speech).refusal()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("v.json", "", "holds no tokens"),
+        ("v.json", '{"a": 0,', "not valid JSON"),
+        ("v.json", '{"eng": {"a": 0}}', "maps 'eng' to"),
+        ("v.json", '{"a": 0, "b": 0}', "class 0 to both"),
+        ("v.json", "7", "must map each token"),
+        ("v.json", "{}", "has 0 tokens"),
+        ("v.txt", "a 100\nb 90", "one token per line"),
+        ("v.txt", "\n".join(["<pad>", *LETTERS[2:]]), "has 29 tokens"),
+        ("v.txt", "\n".join(["title", *LETTERS]), "has 31 tokens"),
+    ],
+)
+def test_vocabularies_that_cannot_be_used(rerun, name, content, message):
+    Path(name).write_text(content)
+    assert message in rerun("--vocabulary", name).refusal()
+
+
+@pytest.mark.parametrize(
+    ("said", "others"),
+    [
+        (["▁the", "▁c", "af", "é", "▁is"], ["▁", "▁café"]),
+        (["the", "c", "##af", "##é", "is"], ["café"]),
+        (["Ġthe", "Ġc", "afÃ", "©", "Ġis"], ["Ġ", "ĠcafÃ©"]),
+        (["▁THE", "▁CAF", "<0xC3>", "<0x89>", "▁IS"], ["▁"]),
+    ],
+    ids=["SentencePiece", "WordPiece", "byte-level", "byte fallback"],
+)
+def test_subwords_follow_the_models_own_spelling(align, sternway, said, others):
+    tokens = [*others, *said, "<blank>"]
+    result = align(["_", *said, "_"], "The Café is", tokens=tokens, blank=len(tokens) - 1)
+    assert result.times() == [("The", 0.1, 0.2), ("Café", 0.2, 0.5), ("is", 0.5, 0.6)]
+    assert [word["confidence"] for word in result.json()["words"]] == [1, 1, 1]
+    assert sternway("transcribe", *EMISSIONS).out.lower() == "the café is\n"
+
+
+def test_a_misheard_word_takes_the_fewest_subwords(align):
+    tokens = ["<blank>", "▁", "▁ab", "▁a", "bcd", "c", "d", "x"]
+    (word,) = align(["_", "▁a", "bcd", "x", "_"], "ABCD", tokens=tokens).json()["words"]
+    assert (word["start"], word["end"], word["confidence"]) == (0.1, 0.3, 1)
+
+
+def test_a_vocabulary_without_spaces(align):
+    tokens = ["<blank>", *"你好世界"]
+    assert align("_你好_世界_", "你好 世界。", tokens=tokens).times() == [
+        ("你好", 0.1, 0.3),
+        ("世界。", 0.4, 0.6),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("frames", "duration", "rate"),
+    [(149, 2.99, 50), (179_999, 3600, 50), (38, 2.99, 12.5), (640, 10, 64), (179_880, 3600, 179_880 / 3600)],
+)
+def test_the_frame_rate_follows_from_the_length(frames, duration, rate):
+    assert infer_frame_rate(frames, duration) == rate
+
+
+def test_a_given_frame_rate(rerun):
+    assert rerun("--frame-rate", 20).times() == [("Hello", 0.1, 0.4), ("you", 0.5, 0.65)]
+    assert "do not fit the 1.500 s" in rerun("--frame-rate", 5).refusal()
+
+
+def test_no_word_ends_after_the_audio(align, sternway):
+    align("_________GO", "go")
+    soundfile.write("audio.wav", np.zeros(1050), 1000)
+    assert sternway("align", "audio.wav", "text.txt", *EMISSIONS).times() == [("go", 0.9, 1.05)]
+
+
+@pytest.mark.parametrize("flags", [(), ("--beam-width", 4)])
+def test_transcribe(sternway, flags):
+    write_speech([*SAID, "<unk>"])
+    assert sternway("transcribe", *EMISSIONS, *flags).out == "HELLO YOU\n"
+    timed = sternway("transcribe", "audio.wav", *EMISSIONS, "-f", "json", *flags)
+    assert timed.times() == [("HELLO", 0.2, 0.8), ("YOU", 1.0, 1.3)]
+    write_speech("____")
+    assert sternway("transcribe", *EMISSIONS, *flags).out == "\n"
+
+
+def test_a_beam_adds_up_paths(sternway):
+    # The likeliest path is two blanks, at 0.36, but the three that spell A have 0.64 together.
+    np.save("emissions.npy", np.log([[0.6, 0.4]] * 2))
+    Path("vocab.json").write_text('{"<pad>": 0, "A": 1}')
+    assert sternway("transcribe", *EMISSIONS).out == "\n"
+    assert sternway("transcribe", *EMISSIONS, "--beam-width", 2).out == "A\n"
