@@ -138,6 +138,13 @@ def test_a_closing_space_does_not_stretch_the_last_word(align, flags):
     assert align("GO|", "got", *flags).times() == [("got", 0, 0.3)]
 
 
+@pytest.mark.parametrize("title", ["Mr.", "mis", "ter"])
+def test_an_abbreviation_gets_all_of_its_word(align, title):
+    result = align("_AND|MISTER|JOHN_", f"and {title} John")
+    assert result.times() == [("and", 0.1, 0.4), (title, 0.5, 1.1), ("John", 1.2, 1.6)]
+    assert result.json()["gaps"] == []
+
+
 def test_the_longest_text_that_fits(align):
     assert align("AL_L|IN", "all in").times() == [("all", 0, 0.4), ("in", 0.5, 0.7)]
     assert "too long for the audio: it needs at least 8 frames" in align("AL_L|IN", "all ink").refusal()

@@ -1,5 +1,6 @@
 """From emissions and a text to the time of each word."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,6 +16,7 @@ from sternway._cli.spelling import Speller
 from sternway._cli.text import Written
 from sternway._cli.transcript import Transcript, Word
 from sternway._cli.unspelled import estimate_unspelled
+from sternway._cli.vocabulary import Heard
 
 # Nats per frame below the best class. Less than a wildcard pays, so that a numeral keeps its own speech.
 UNSPELLED_PENALTY = 0.25
@@ -22,6 +24,8 @@ UNSPELLED_PENALTY = 0.25
 # which is less than one wrong letter does.
 SHIFT_WORDS = 4
 SHIFT_TOLERANCE = 4.0
+# A longer remainder of a heard word is more likely another word that the model ran on into.
+REMAINDER_SECONDS = 0.5
 
 
 @dataclass
@@ -123,6 +127,31 @@ def shift_gaps_to_breaks(search: Search, whole: Placement, words: Sequence[Writt
                 break
 
 
+def reclaim_remainders(
+    spans: list[tuple[int, int]], gaps: Collection[int], heard: Sequence[Heard], frame_rate: float
+) -> None:
+    """A gap takes the letters of MISTER that "Mr." lacks. This gives them back to the word."""
+
+    def heard_across(edge: int) -> tuple[int, int]:
+        at = bisect_right(heard, edge, key=lambda word: word.end)
+        return (
+            (heard[at].start, heard[at].end) if at < len(heard) and heard[at].start < edge else (edge, edge)
+        )
+
+    most = REMAINDER_SECONDS * frame_rate
+    for gap in sorted(gaps):
+        if gap > 0:
+            start, end = spans[gap - 1]
+            later = heard_across(end)[1]
+            if later - end <= most and (gap == len(spans) or later <= spans[gap][0]):
+                spans[gap - 1] = start, later
+        if gap < len(spans):
+            start, end = spans[gap]
+            earlier = heard_across(start)[0]
+            if start - earlier <= most and (gap == 0 or earlier >= spans[gap - 1][1]):
+                spans[gap] = earlier, end
+
+
 def align_words(
     emissions: Emissions, words: Sequence[Written], allow_gaps: bool, progress: Report = ignore
 ) -> Transcript:
@@ -145,11 +174,12 @@ def align_words(
 
     spelled = [spelling is not None for spelling in spellings]
     spans = estimate_unspelled(whole.spans, words, spelled, heard, emissions.frame_rate)
+    reclaim_remainders(spans, whole.gaps, heard, emissions.frame_rate)
     timed = [
         Word(
-            word, *emissions.seconds(*span), emissions.confidence(whole.path, *span) if known else 0.0, known
+            word, *emissions.seconds(*span), emissions.confidence(whole.path, *found) if known else 0.0, known
         )
-        for word, span, known in zip(words, spans, spelled, strict=True)
+        for word, span, found, known in zip(words, spans, whole.spans, spelled, strict=True)
     ]
 
     # An estimate may leave over some of the speech that its word took.
