@@ -41,6 +41,10 @@ def test_utf16_needs_no_mark(align, encoding):
     assert align("_CAFE_", "Café".encode(encoding)).times() == [("Café", 0.1, 0.5)]
 
 
+def test_text_saved_from_a_terminal(align):
+    assert align("_CAFE_", "\x1b[1;32mCafé\x1b[0m").times() == [("Café", 0.1, 0.5)]
+
+
 @pytest.mark.parametrize(
     ("written", "said"),
     [

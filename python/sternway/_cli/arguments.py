@@ -1,7 +1,6 @@
 """The command's flags."""
 
 import argparse
-import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -85,7 +84,7 @@ def check_output_flags(parser: Parser, options: argparse.Namespace) -> None:
     if options.plot_range is not None:
         if options.plot is None:
             parser.error("--plot-range needs --plot")
-        if not 0 <= options.plot_range[0] < options.plot_range[1] <= math.inf:
+        if not 0 <= options.plot_range[0] < options.plot_range[1]:
             parser.error("--plot-range needs 0 <= START < END")
     if options.audio is None:
         if options.emissions is None or options.plot is not None:

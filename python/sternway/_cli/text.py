@@ -14,7 +14,8 @@ SPOKEN_SIGNS = frozenset("&%@#+=§°±÷‰\N{MULTIPLICATION SIGN}")
 CLOSERS = r"""[\s"'”\u2019»)\]_*]*$"""
 SENTENCE_END = re.compile(r"[.!?…。\uff01\uff1f؟।]" + CLOSERS)
 CLAUSE_END = re.compile(r"[,;:—\u2013、\uff0c]" + CLOSERS)
-# Only titles, which a name always follows.
+TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# A name follows a title or an initial, so its full stop ends no sentence.
 TITLE = re.compile(r"\W*(mr|mrs|ms|dr|prof|st|[a-hj-z])\.", re.IGNORECASE)
 
 
@@ -79,7 +80,7 @@ def split_words(text: str) -> list[Written]:
 
 
 def read_words(name: str) -> list[Written]:
-    words = split_words(read_text(name))
+    words = split_words(TERMINAL_COLOUR.sub("", read_text(name)))
     if not words:
         raise Failure(f"{'standard input' if name == '-' else name} holds no words")
     return words
