@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import sternway as sw
-from sternway._cli import commands
-from sternway._cli.arguments import parse_arguments
 from sternway._cli.messages import Failure, first_line, tell
 
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
@@ -19,7 +17,10 @@ PIPE_CLOSED = 141
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
     try:
-        options = parse_arguments(argv)
+        # These load NumPy, which takes long enough for a Ctrl-C to arrive.
+        from sternway._cli import arguments, commands
+
+        options = arguments.parse_arguments(argv)
         getattr(commands, options.command)(options)
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -34,8 +34,8 @@ def stage(name: str, content: bytes, cleanup: ExitStack) -> tuple[Path, Path]:
     """Writes a draft beside the file that `name` leads to, and returns the paths of both."""
     target = Path(os.path.realpath(name))
     draft = target.with_name(f".sternway-{secrets.token_hex(8)}")
-    cleanup.callback(lambda: draft.exists() and draft.unlink())
     with file_errors("write", name), draft.open("xb") as file:
+        cleanup.callback(draft.unlink, missing_ok=True)
         if target.exists():
             shutil.copymode(target, draft)
         file.write(content)
