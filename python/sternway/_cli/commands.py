@@ -40,8 +40,8 @@ def align(options: Namespace) -> None:
 
 def transcribe(options: Namespace) -> None:
     def find_words(emissions: Emissions, progress: Progress) -> Transcript:
-        with progress.step("Decoding"):
-            return transcribe_words(emissions, options.beam_width)
+        with progress.step("Decoding") as report:
+            return transcribe_words(emissions, options.beam_width, report)
 
     process(options, find_words)
 
