@@ -18,8 +18,8 @@ elseif(STERNWAY_SANITIZE STREQUAL "address")
   set(STERNWAY_REFERENCE_FLAGS -O1 -fno-sanitize=all)
 elseif(STERNWAY_SANITIZE STREQUAL "thread")
   set(sanitizers -fsanitize=thread)
-  # The unit tests define operator new.
-  add_link_options(-fno-sanitize-link-c++-runtime)
+  # The unit tests define operator new, as does the sanitizer, whose own then counts.
+  add_link_options(LINKER:--allow-multiple-definition)
 else()
   message(FATAL_ERROR "STERNWAY_SANITIZE is ${STERNWAY_SANITIZE}, but it must be address, thread or empty")
 endif()
