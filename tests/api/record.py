@@ -7,12 +7,13 @@ such as one more parameter with a default.
 import sys
 from pathlib import Path
 
+from command_names import command_names
 from header_names import c_names, cpp_names
 from python_names import python_names
 
 FOLDER = Path(__file__).resolve().parent
 ROOT = FOLDER.parents[1]
-READERS = {"c": c_names, "cpp": cpp_names, "python": python_names}
+READERS = {"c": c_names, "command": command_names, "cpp": cpp_names, "python": python_names}
 
 
 def recorded(file: Path) -> set[str]:

@@ -1,0 +1,38 @@
+"""The subcommands, flags, choices and defaults of the `sternway` command, read from its parser."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+
+def command_names(_root: Path) -> set[str]:
+    """Of the package that can be imported, since the parser has to be built."""
+    from sternway._cli.arguments import parse_arguments
+
+    intercept = mock.patch.object(
+        argparse.ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit
+    )
+    with intercept as parse, contextlib.suppress(SystemExit):
+        parse_arguments([])
+    return set(promises(parse.call_args.args[0], "sternway"))
+
+
+def promises(parser: argparse.ArgumentParser, command: str) -> Iterator[str]:
+    positionals = [action for action in parser._actions if not action.option_strings]
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for name, subcommand in action.choices.items():
+                yield from promises(subcommand, f"{command} {name}")
+            continue
+        traits = {0: "no value", None: "one value", "?": "at most one value"}.get(
+            action.nargs, f"{action.nargs} values"
+        )
+        if action.required:
+            traits += ", required"
+        if action.nargs != 0 and action.default is not None:
+            traits += f", default {action.default}"
+        for name in action.option_strings or [f"argument {positionals.index(action)}"]:
+            yield f"{command} {name}: {traits}"
+            yield from (f"{command} {name} {choice}" for choice in action.choices or ())
