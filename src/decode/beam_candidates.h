@@ -13,8 +13,6 @@ struct Candidate {
   double weight;
   int32_t slot;
   int32_t label;
-  /// Its node, or kNone if it needs one.
-  int32_t prefix;
 };
 
 /// The heaviest `width` of the candidates that are offered, in no order. Once it is full, a tournament finds
@@ -29,9 +27,10 @@ class Candidates {
     return items_.data();
   }
 
-  /// Begins with `count` seeds, the lightest of which weighs `lightest`. `zero` is the impossible's weight.
+  /// Begins with `count` seeds, the lightest of which weighs `lightest`. Those of weight `zero` are dropped.
   void start(int64_t count, double lightest, double zero) {
-    size_ = count;
+    const auto impossible = [&](const Candidate& seed) { return seed.weight == zero; };
+    size_ = lightest > zero ? count : std::remove_if(items_.data(), items_.data() + count, impossible) - items_.data();
     cut_ = full() ? lightest : zero;
     played_ = false;
   }
@@ -51,13 +50,14 @@ class Candidates {
       return;
     }
     if (!played_) play_all();
-    Match winner{candidate.weight, matches_[1].index};
+    Match* const matches = matches_.data();
+    Match winner{candidate.weight, matches[1].index};
     items_[winner.index] = candidate;
     for (int64_t match = width_ + winner.index; match > 1; match >>= 1) {
-      matches_[match] = winner;
-      winner = lighter(winner, matches_[match ^ 1]);
+      matches[match] = winner;
+      winner = lighter(winner, matches[match ^ 1]);
     }
-    matches_[1] = winner;
+    matches[1] = winner;
     cut_ = winner.weight;
   }
 
@@ -75,8 +75,10 @@ class Candidates {
   /// Match i is between the winners of 2 i and 2 i + 1, and the items are the last `width_` winners.
   void play_all() {
     matches_.resize(2 * width_);
-    for (int64_t i = 0; i < width_; ++i) matches_[width_ + i] = {items_[i].weight, i};
-    for (int64_t i = width_ - 1; i > 0; --i) matches_[i] = lighter(matches_[2 * i], matches_[2 * i + 1]);
+    Match* const matches = matches_.data();
+    const int64_t width = width_;
+    for (int64_t i = 0; i < width; ++i) matches[width + i] = {items_[i].weight, i};
+    for (int64_t i = width - 1; i > 0; --i) matches[i] = lighter(matches[2 * i], matches[2 * i + 1]);
     cut_ = matches_[1].weight;
     played_ = true;
   }

@@ -60,18 +60,24 @@ class BeamSearch {
     int best_ending() const { return path_score[kLabel] > path_score[kBlank] ? kLabel : kBlank; }
     /// The best path that `label` can follow as a new token.
     int ending_before(int32_t label) const { return best_ending() & (label != last ? kLabel : kBlank); }
-    double weight_before(int32_t label) const { return label == last ? weight[kBlank] : total; }
+    double weight_before(int32_t label) const { 
+      const std::array<double, 2> by_repeat{total, weight[kBlank]};  // an index, where a choice would be a branch
+      return by_repeat[label == last ? 1 : 0];
+    }
   };
 
-  /// What the frame makes of an entry's own prefix.
-  struct Update {
-    std::array<double, 2> weight;
+  /// An entry whose parent is in the beam too.
+  struct Link {
+    int32_t slot;
     int32_t parent_slot;
   };
 
-  struct CachedProbability {
-    int64_t key = -1;
+  /// Of a class, relative to the frame's peak.
+  struct Probability {
+    /// In the arithmetic that is in force.
     double value = 0;
+    double log = 0;
+    int64_t key = -1;
   };
 
   struct Linear;
@@ -79,21 +85,23 @@ class BeamSearch {
 
   void step();
   template <class Math>
+  void propose();
+  template <class Math>
+  void continue_entries();
+  template <class Math>
   void seed();
   template <class Math>
   void extend();
   template <class Math>
-  void extend_by(int32_t label, double bound);
+  double extension(int32_t slot, int32_t label, double probability);
   template <class Math>
-  Candidate extension(int32_t slot, int32_t label, double probability);
+  double scored(double weight, const Entry& parent, int32_t label);
   template <class Math>
   void commit();
-  Entry continued(int32_t slot, double total);
-  Entry extended(const Candidate& candidate, double zero);
+  void close_gaps(std::span<const int32_t> slots);
 
   template <class Math>
-  double probability(int32_t label);
-  double log_probability(int32_t label) const { return frames_.score(row_, label) - peak_.score; }
+  Probability probability(int32_t label);
 
   void make_room(int64_t count);
   template <class Function>
@@ -116,17 +124,24 @@ class BeamSearch {
 
   int32_t frame_ = 0;
   int64_t row_ = 0;
+  FrameScores scores_;
   cpu::Peak peak_{};
   /// The key of class 0 in this frame.
   int64_t first_key_ = 0;
-  std::array<CachedProbability, 128> probabilities_{};
+  std::array<Probability, 128> probabilities_{};
 
-  std::vector<Update> updates_;
+  /// By slot: the labels that extend an entry to another.
+  std::vector<LabelFilter> children_;
+  std::vector<Link> links_;
   /// The lighter of each entry's two likeliest successors.
   std::vector<Candidate> runners_up_;
   std::vector<int32_t> shortlist_;
+  /// Room for a list of slots.
+  std::vector<int32_t> slots_;
   Candidates candidates_;
+  /// Begins as the same prefixes, a frame later; then newcomers take the slots of those that are dropped.
   std::vector<Entry> next_beam_;
+  std::vector<Candidate> newcomers_;
 };
 
 }  // namespace sternway::decode

@@ -8,26 +8,27 @@
 namespace sternway::decode {
 namespace {
 
-constexpr int64_t kLeastSpareNodes = 1024;
+constexpr int64_t kLeastSpareNodes = 8192;
 
 }  // namespace
 
 template <class Node>
 void NodePool<Node>::truncate(int64_t size, int64_t count) {
   size_ = size;
-  const int64_t wanted = size + std::max({size / 2, 2 * count, kLeastSpareNodes});
+  const int64_t wanted = size + std::max({size, 2 * count, kLeastSpareNodes});
   if (wanted > INT32_MAX) {
     fail<MemoryError>("ctc_beam_decode", "the beam holds ", size, " tokens, which is too many; lower beam_width");
   }
-  if (wanted <= std::ssize(nodes_)) return;
-  nodes_.resize(size);
-  nodes_.reserve(wanted);
-  nodes_.resize(wanted);
+  if (wanted <= capacity_) return;
+  std::unique_ptr<Node[]> larger(new Node[wanted]);
+  std::copy_n(nodes_.get(), size, larger.get());
+  nodes_ = std::move(larger);
+  capacity_ = wanted;
 }
 
 int32_t PrefixTree::reset() {
   truncate(0, 2);
-  const int32_t empty = add(append({0, kNone, kNone, kNone, kNone}), kNone);
+  const int32_t empty = add(append({0, kNone, kNone, kNone, kNone, {}}), kNone);
   nodes_[empty].slot = 0;
   return empty;
 }

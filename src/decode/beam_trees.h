@@ -3,6 +3,7 @@
 // The two trees of a beam search. In both, a node comes after its parent, so that a sweep in either direction
 // can collect garbage without chasing pointers.
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -22,7 +23,7 @@ class NodePool {
   Node& operator[](int32_t index) { return nodes_[index]; }
   const Node& operator[](int32_t index) const { return nodes_[index]; }
 
-  bool has_room(int64_t count) const { return size_ + count <= std::ssize(nodes_); }
+  bool has_room(int64_t count) const { return size_ + count <= capacity_; }
 
  protected:
   int32_t append(const Node& node) {
@@ -33,8 +34,18 @@ class NodePool {
   /// Keeps the first `size` nodes, with room for `count` more and enough beyond to pay for the next sweep.
   void truncate(int64_t size, int64_t count);
 
-  std::vector<Node> nodes_;
+  /// Uninitialised past `size_`, so that spare room costs no pages.
+  std::unique_ptr<Node[]> nodes_;
+  int64_t capacity_ = 0;
   int64_t size_ = 0;
+};
+
+/// Labels hashed to bits: it may seem to hold a label that it does not, but never the reverse.
+struct LabelFilter {
+  std::uint32_t bits;
+
+  void add(int32_t label) { bits |= 1U << (label & 31); }
+  bool may_hold(int32_t label) const { return (bits >> (label & 31) & 1U) != 0; }
 };
 
 struct Prefix {
@@ -44,6 +55,7 @@ struct Prefix {
   int32_t next_sibling;
   /// Its place in the beam, or kNone.
   int32_t slot;
+  LabelFilter children;
 };
 
 /// Gives each prefix one identity, even if it leaves the beam and returns. Node 0 is no prefix: it is the
@@ -54,14 +66,16 @@ class PrefixTree : public NodePool<Prefix> {
   int32_t reset();
 
   int32_t find(int32_t parent, int32_t label) const {
+    if (!nodes_[parent].children.may_hold(label)) return kNone;
     int32_t child = nodes_[parent].first_child;
     while (child != kNone && nodes_[child].label != label) child = nodes_[child].next_sibling;
     return child;
   }
 
   int32_t add(int32_t parent, int32_t label) {
-    const int32_t child = append({parent, label, kNone, nodes_[parent].first_child, kNone});
+    const int32_t child = append({parent, label, kNone, nodes_[parent].first_child, kNone, {}});
     nodes_[parent].first_child = child;
+    nodes_[parent].children.add(label);
     return child;
   }
 

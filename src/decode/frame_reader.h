@@ -9,6 +9,16 @@
 
 namespace sternway::decode {
 
+/// Contiguous floats or doubles.
+struct FrameScores {
+  const void* data = nullptr;
+  bool wide = false;
+
+  double operator[](int64_t label) const {
+    return wide ? static_cast<const double*>(data)[label] : static_cast<const float*>(data)[label];
+  }
+};
+
 /// Reads a block of frames at a time, few enough to stay in the cache.
 class FrameReader {
  public:
@@ -24,14 +34,12 @@ class FrameReader {
   /// In these, `row` counts from the start of the block.
   const cpu::Peak& peak(int64_t row) const { return peaks_[row]; }
 
-  double score(int64_t row, int64_t label) const {
-    const int64_t index = row * stride_ + label;
-    return wide() ? static_cast<const double*>(rows_)[index] : static_cast<const float*>(rows_)[index];
+  FrameScores scores(int64_t row) const {
+    return {static_cast<const std::byte*>(rows_) + row * stride_ * (wide() ? 8 : 4), wide()};
   }
 
   int64_t shortlist(int64_t row, double floor, std::int32_t* labels) const {
-    const auto* const start = static_cast<const std::byte*>(rows_) + row * stride_ * (wide() ? 8 : 4);
-    return loops_.shortlist(start, layout_.classes, floor, labels);
+    return loops_.shortlist(scores(row).data, layout_.classes, floor, labels);
   }
 
  private:

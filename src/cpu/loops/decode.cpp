@@ -8,6 +8,10 @@ namespace STERNWAY_ISA {
 namespace {
 
 constexpr int kGroupClasses = 32;
+constexpr int kScoresAhead = 512;
+
+template <class Real>
+constexpr int kLineScores = kCacheLineBytes / static_cast<int>(sizeof(Real));
 
 /// The scores of consecutive classes, as many as a mask has bits.
 template <class Real>
@@ -71,7 +75,11 @@ STERNWAY_INLINE Peak peak_of(const Real* row, int64_t classes) {
     valid &= next.lanes_without_nan();
   };
   int64_t i = kGroupClasses;
-  for (; i + kGroupClasses <= classes; i += kGroupClasses) add({row + i, kGroupClasses});
+  for (; i + kGroupClasses <= classes; i += kGroupClasses) {
+    STERNWAY_UNROLL
+    for (int line = 0; line < kGroupClasses; line += kLineScores<Real>) prefetch(row, i + line + kScoresAhead);
+    add({row + i, kGroupClasses});
+  }
   if (i < classes) add({row + i, classes - i});
   if (!all_lanes(valid)) return {__builtin_nan(""), 0};
 
@@ -93,7 +101,7 @@ void find_peaks(const void* rows, int64_t count, int64_t stride, int64_t classes
   for (int64_t frame = 0; frame < count; ++frame) {
     const Real* const row = static_cast<const Real*>(rows) + frame * stride;
     prefetch(row, kFramesAhead * stride);
-    prefetch(row, kFramesAhead * stride + kCacheLineBytes / static_cast<int64_t>(sizeof(Real)));
+    prefetch(row, kFramesAhead * stride + kLineScores<Real>);
     peaks[frame] = peak_of(row, classes);
   }
 }
