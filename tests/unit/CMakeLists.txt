@@ -1,6 +1,6 @@
 add_executable(sternway_unit
   align_test.cpp errors_test.cpp memory_test.cpp property_test.cpp registry_test.cpp table_test.cpp tape_test.cpp
-  overlap_test.cpp plugin_test.cpp threads_test.cpp outside_operators.cpp support.cpp
+  overlap_test.cpp plugin_test.cpp threads_test.cpp decode_test.cpp outside_operators.cpp support.cpp
   "$<FILTER:$<TARGET_OBJECTS:sternway_table_cases>,EXCLUDE,/main[.]cpp>")
 sternway_internal_target(sternway_unit)
 target_include_directories(sternway_unit PRIVATE ../table)
