@@ -83,7 +83,7 @@ def main() -> None:
     parser.add_argument("build", type=Path, help="a configured build folder")
     parser.add_argument("paths", type=Path, nargs="*", help="check only these files and folders")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
 
     wanted = [path.resolve() for path in arguments.paths] or [ROOT]
     commands = first_host_commands(arguments.build)
