@@ -51,7 +51,7 @@ Tensor bytes_beside_guard_page(int64_t count, GuardPage side) {
   std::byte* const first = static_cast<std::byte*>(pages) + page;
   if (mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) throw std::runtime_error("cannot open pages");
   return Tensor::borrow(
-      {first, side == GuardPage::after ? usable - count : 0, DType::uint8, kCpu, {count}, {1}}, owner);
+      {first + (side == GuardPage::after ? usable - count : 0), 0, DType::uint8, kCpu, {count}, {1}}, owner);
 }
 
 }  // namespace
