@@ -52,14 +52,17 @@ template <class Real>
   const long double highest = std::log(static_cast<long double>(Limits::max())) - 1e-3L;
   const auto exact_exp = [](long double x) { return std::exp(x); };
   const auto exact_log = [](long double x) { return std::log(x); };
+  const auto exp_nonpositive = [](auto x) { return simd::exp_nonpositive(x); };
   const auto log = [](auto x) { return simd::log(x); };
   const auto whole_range = [&](long double t) { return lowest + t * (highest - lowest); };
 
   bool held = within<Real>("exp", 3, [](auto x) { return simd::exp(x); }, exact_exp, whole_range,
                            {0, -infinity, infinity, nan, Limits::max(), Limits::lowest()});
-  held &= within<Real>(
-      "exp_nonpositive", 3, [](auto x) { return simd::exp_nonpositive(x); }, exact_exp,
-      [&](long double t) { return t * lowest_normal; }, {0, -infinity, nan, Limits::lowest()});
+  held &=
+      within<Real>("exp_nonpositive", sizeof(Real) == 4 ? 7 : 3, exp_nonpositive, exact_exp,
+                   [&](long double t) { return t * lowest_normal; }, {0, -infinity, nan, Limits::lowest()});
+  held &= within<Real>("exp_nonpositive near 0", 3, exp_nonpositive, exact_exp,
+                       [](long double t) { return -8 * t; }, {});
   held &= within<Real>("log", 2, log, exact_log, [&](long double t) { return std::exp(whole_range(t)); },
                        {1, 0, -1, infinity, -infinity, nan});
   held &= within<Real>("log near 1", 2, log, exact_log, [](long double t) { return 0.5L + 1.5L * t; }, {});

@@ -14,7 +14,7 @@ bool try_cast(const Context& context, const View& x, const View& y) {
   const CastLoop convert = loops<CastLoops>().between(x.dtype, y.dtype);
   const int64_t x_size = size_of(x.dtype);
   const int64_t y_size = size_of(y.dtype);
-  const bool stream = y.numel() * y_size >= kStreamingBytes && x.data() != y.data();
+  const bool stream = is_streamed(y.numel() * y_size) && x.data() != y.data();
   return for_each_run<2>(context, {&y, &x}, [&](const std::array<int64_t, 2>& at, int64_t count) {
     const std::byte* const source = x.data() + at[1] * x_size;
     std::byte* const target = y.data() + at[0] * y_size;

@@ -1,4 +1,5 @@
 // concat, split and concat_grad: copies between a whole and its pieces.
+
 #include <bit>
 
 #include "cpu/backend.h"
@@ -15,6 +16,8 @@ namespace {
 constexpr int64_t kBlockBytes = 24 << 10;
 /// ... unless that leaves a narrow piece too few rows to repay its call.
 constexpr int64_t kLeastBytesPerVisit = 1024;
+/// Runs shorter than this take less time to copy than a call.
+constexpr int64_t kNarrowPieceBytes = 128;
 /// Rows wider than this gain nothing from being visited together.
 constexpr int64_t kWidePieceBytes = 16 << 10;
 
@@ -36,42 +39,44 @@ struct Interleaving {
   void copy_rows(int64_t first, int64_t count) const {
     const auto copy_runs = loops<CopyLoops>().copy_runs;
     const int64_t stride = row_bytes();
-    const bool stream = rows * stride >= kStreamingBytes;
-    const bool has_next = first + 2 * count <= rows;
+    const bool stream = is_streamed(rows * stride);
     int64_t start = 0;
     for (const View& piece : pieces) {
       const int64_t bytes = piece.shape[axis] * step_bytes;
       if (piece.defined && bytes > 0) {
-        const auto copy = [&](int64_t row, int64_t runs, int64_t moved) {
-          std::byte* const in_whole = whole.data() + row * stride + start;
-          std::byte* const in_piece = piece.data() + row * bytes;
-          copy_runs(direction == Direction::join
-                        ? CopyRuns{in_piece, in_whole, runs, moved, bytes, stride, stream}
-                        : CopyRuns{in_whole, in_piece, runs, moved, stride, bytes, stream});
-        };
-        // A short run is rounded up to one move of fixed size. What spills over is overwritten by the next
-        // piece of the whole, or by the next row of the piece, as long as there is one.
-        const auto rounded = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(bytes)));
-        if (bytes < 32 && rounded != bytes && start + rounded <= stride && count > 1) {
-          const int64_t exact = direction == Direction::join && first + count < rows ? 0 : 1;
-          copy(first, count - exact, rounded);
-          if (exact != 0) copy(first + count - 1, 1, bytes);
-        } else {
-          copy(first, count, bytes);
-        }
-        // Many narrow pieces are more streams than the hardware follows.
-        if (has_next && bytes < 128) {
-          prefetch(piece.data() + (first + count) * bytes, count * bytes);
-          prefetch(whole.data() + (first + count) * stride + count * start, count * bytes);
-        }
+        std::byte* const in_whole = whole.data() + first * stride + start;
+        std::byte* const in_piece = piece.data() + first * bytes;
+        copy_runs(direction == Direction::join
+                      ? CopyRuns{in_piece, in_whole, count, bytes, bytes, stride, stream}
+                      : CopyRuns{in_whole, in_piece, count, bytes, stride, bytes, stream});
       }
       start += bytes;
     }
     if (stream) loops<CopyLoops>().finish_streaming();
   }
 
-  static void prefetch(const std::byte* data, int64_t bytes) {
-    for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(data + i, 0, 2);
+  void copy_narrow(const Context& context) const {
+    constexpr int64_t kTaskBytes = 256 << 10;
+    Scratch scratch(context);
+    auto* const listed = scratch.take<NarrowPiece>(std::ssize(pieces));
+    int64_t count = 0;
+    int64_t start = 0;
+    for (const View& piece : pieces) {
+      const int64_t bytes = piece.shape[axis] * step_bytes;
+      const auto rounded = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(bytes)));
+      const bool may_spill = rounded <= 32 && start + rounded <= row_bytes();
+      if (piece.defined && bytes > 0)
+        listed[count++] = {piece.data<char>(), bytes, start, may_spill ? rounded : bytes};
+      start += bytes;
+    }
+    // Whole visits, and the last row, which is done alone.
+    const int64_t step = round_up(ceil_div(kTaskBytes, row_bytes()), 64) + 1;
+    parallel_for(context, {ceil_div(rows, step), nanoseconds_to_copy(step * row_bytes())},
+                 [&](int64_t item, std::byte* /*scratch*/) {
+                   loops<CopyLoops>().copy_narrow_pieces({whole.data<char>(), row_bytes(), listed, count,
+                                                          item * step, std::min((item + 1) * step, rows),
+                                                          direction == Direction::join});
+                 });
   }
 };
 
@@ -126,6 +131,7 @@ void copy_pieces(const KernelCall& call, const View& whole, std::span<const View
   }
 
   if (job.rows * job.row_bytes() <= kBlockBytes) return job.copy_rows(0, job.rows);
+  if (mean_bytes < kNarrowPieceBytes) return job.copy_narrow(call.context);
   const int64_t block = rows_per_block(job.row_bytes(), mean_bytes);
   const Work work{ceil_div(job.rows, block), nanoseconds_to_copy(block * job.row_bytes())};
   parallel_for(call.context, work, [&](int64_t item, std::byte* /*scratch*/) {

@@ -9,6 +9,7 @@
 #include "cpu/instruction_set.h"
 #include "cpu/loops/copy.h"
 #include "cpu/parallel.h"
+#include "runtime/environment.h"
 
 namespace sternway::cpu {
 namespace {
@@ -99,6 +100,11 @@ void assign(const KernelCall& call) {
 
 }  // namespace
 
+bool is_streamed(int64_t bytes) {
+  static const int64_t least = integer_setting("STERNWAY_STREAM_MB", 12, 0, int64_t{1} << 30) << 20;
+  return bytes >= least;
+}
+
 void copy_box(const Dims& shape, int64_t size, const Strided& source, const Strided& target) {
   if (shape.product() == 0) return;
   copy_nest(plan_copy(shape, source, target), size, static_cast<const std::byte*>(source.data),
@@ -129,10 +135,9 @@ void copy_box(const Context& context, const Dims& shape, int64_t size, const Str
     LoopNest<2> part = nest;
     const int64_t first = piece * step;
     part.extent[cut] = std::min(step, extent - first);
-    copy_nest(part, size,
-              static_cast<const std::byte*>(source.data) + first * nest.stride[kSource][cut] * size,
-              static_cast<std::byte*>(target.data) + first * nest.stride[kTarget][cut] * size,
-              bytes >= kStreamingBytes);
+    copy_nest(
+        part, size, static_cast<const std::byte*>(source.data) + first * nest.stride[kSource][cut] * size,
+        static_cast<std::byte*>(target.data) + first * nest.stride[kTarget][cut] * size, is_streamed(bytes));
   });
 }
 

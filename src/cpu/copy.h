@@ -6,9 +6,9 @@
 
 namespace sternway::cpu {
 
-/// A result of this size and its input outgrow a core's share of the cache, so its long runs are written past
-/// it.
-inline constexpr int64_t kStreamingBytes = int64_t{12} << 20;
+/// Whether a result of this size and its input outgrow a core's share of the cache, so that it is better
+/// written past it.
+bool is_streamed(int64_t bytes);
 
 /// Elements on a grid whose shape is given separately. Strides are in elements.
 struct Strided {

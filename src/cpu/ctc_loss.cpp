@@ -79,7 +79,7 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
   const TargetLayout targets = target_layout_of(call.inputs[1], call.inputs[3]);
   // Short rows have too many partial cache lines to gain from streaming.
   const bool streams =
-      scores.numel() * int64_t{sizeof(T)} >= kStreamingBytes && frames.classes * sizeof(T) >= 8192;
+      is_streamed(scores.numel() * int64_t{sizeof(T)}) && frames.classes * int64_t{sizeof(T)} >= 2048;
   const bool weighted = grad != nullptr && call.inputs[4].defined;
 
   Scratch scratch(call.context);
@@ -88,18 +88,21 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
   for (int64_t index = 0, before = 0; index < frames.batch; before += targets.length(index++)) {
     const int64_t length = frames.length(index, input_lengths);
     const int64_t labels = targets.length(index);
+    const int64_t next = std::min(index + 1, frames.batch - 1);
     const double upstream = weighted ? per_sequence<Compute<T>>(call.inputs[4], index) : 1;
     tasks[index].sequence = {scores.data<const T>() + frames.start(index),
                              frames.frame_stride,
                              grad != nullptr ? grad->data<T>() + grads.start(index) : nullptr,
                              grads.frame_stride,
+                             frames.start(next) - frames.start(index),
+                             grads.start(next) - grads.start(index),
                              length,
                              frames.classes,
                              targets.labels_of(index, before),
                              labels,
                              upstream * gradient_weight(options, frames.batch, length, labels),
                              streams};
-    work.scratch_bytes = std::max(work.scratch_bytes, ctc_scratch_bytes(tasks[index].sequence));
+    work.scratch_bytes = std::max(work.scratch_bytes, ctc_scratch_bytes(tasks[index].sequence, options));
     work.nanoseconds_each += nanoseconds_for(tasks[index].sequence) / frames.batch;
   }
 
@@ -131,30 +134,29 @@ void scale_batch(const KernelCall& call, const View& saved, const View& grad) {
   const FrameLayout from = frame_layout_of(saved, options.batch_first);
   const FrameLayout to = frame_layout_of(grad, options.batch_first);
   const Integers lengths = integers_of(call.inputs[2]);
-  // A task takes the same frames of every sequence if memory runs that way, and else all frames of one.
+  Scratch scratch(call.context);
+  auto* const sequences = scratch.take<typename ScaledRows<T>::Sequence>(from.batch);
+  for (int64_t index = 0; index < from.batch; ++index) {
+    const int64_t length = from.length(index, lengths);
+    const C factor = per_sequence<C>(call.inputs[1], index);
+    sequences[index] = {options.norm_by_times ? factor / static_cast<C>(length) : factor, length};
+  }
+
+  // A task takes one frame of every sequence if memory runs that way, and else all frames of one.
   const bool time_major =
       from.splits == nullptr && std::abs(from.sequence_stride) < std::abs(from.frame_stride);
-  const int64_t span = time_major ? std::clamp<int64_t>(256 / from.classes, 1, 4) : from.frames;
-  const int64_t together = time_major ? from.batch : 1;
-  const Work work{time_major ? ceil_div(from.frames, span) : from.batch,
-                  nanoseconds_to_copy(span * together * from.classes * int64_t{sizeof(T)})};
+  const bool streams = saved.data() != grad.data() && is_streamed(grad.numel() * int64_t{sizeof(T)});
+  const int64_t tasks = time_major ? from.frames : from.batch;
+  const Work work{tasks, nanoseconds_to_copy(grad.numel() / tasks * int64_t{sizeof(T)})};
   parallel_for(call.context, work, [&](int64_t item, std::byte* /*scratch*/) {
-    const int64_t begin = time_major ? item * span : 0;
-    for (int64_t index = time_major ? 0 : item, last = index + together; index < last; ++index) {
-      const int64_t length = from.length(index, lengths);
-      const int64_t end = std::min(begin + span, from.capacity(index));
-      const int64_t live_end = std::clamp(length, begin, end);
-      C factor = per_sequence<C>(call.inputs[1], index);
-      if (options.norm_by_times) factor /= static_cast<C>(length);
-      const T* const source = saved.data<const T>() + from.start(index);
-      T* const target = grad.data<T>() + to.start(index);
-      const bool changes = source != target || factor != 1;
-      for (int64_t frame = begin; changes && frame < live_end; ++frame) {
-        table.scale_row(source + frame * from.frame_stride, target + frame * to.frame_stride, from.classes,
-                        factor);
-      }
-      zero_frames(target, to.frame_stride, live_end, end, from.classes);
-    }
+    const int64_t index = time_major ? 0 : item;
+    const int64_t frame = time_major ? item : 0;
+    table.scale_rows({saved.data<const T>() + from.start(index) + frame * from.frame_stride,
+                      time_major ? from.sequence_stride : from.frame_stride,
+                      grad.data<T>() + to.start(index) + frame * to.frame_stride,
+                      time_major ? to.sequence_stride : to.frame_stride,
+                      time_major ? from.batch : from.capacity(index), from.classes, sequences + index, frame,
+                      time_major, streams});
   });
 }
 

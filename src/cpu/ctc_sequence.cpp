@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "cpu/ctc_exact.h"
-#include "cpu/ctc_workspace.h"
+#include "cpu/ctc_routes.h"
 #include "cpu/instruction_set.h"
 #include "cpu/loops/ctc.h"
 
@@ -14,11 +14,18 @@ namespace sternway::cpu {
 namespace {
 
 template <class T>
-CtcWorkspace<Compute<T>> workspace_of(const CtcSequence<T>& sequence, std::byte* block) {
+CtcWorkspace<Compute<T>> workspace_of(const CtcSequence<T>& sequence, const CtcOptions& options,
+                                      std::byte* block) {
   const CtcLoops<T>& table = loops<CtcLoopSet>();
   // A target that cannot fit needs no lattice.
   const int64_t labels = sequence.label_count <= sequence.frames ? sequence.label_count : 0;
-  return {block, table.lanes, sequence.frames, labels, sequence.classes, sequence.grad != nullptr};
+  return {block,
+          table.lanes,
+          sequence.frames,
+          labels,
+          sequence.classes,
+          sequence.grad != nullptr,
+          options.from_logits && sequence.streams};
 }
 
 /// The sum over frames of what turns a shifted score into a log-probability, with few calls of log.
@@ -32,14 +39,28 @@ class Normaliser {
       return;
     }
     offset_ += norm.max - shift;
-    product_ *= norm.sum;
-    if (product_ > 1e280) offset_ += std::log(std::exchange(product_, 1));
+    multiply(norm.sum);
+  }
+
+  /// For frames whose shift is the one that their sum is relative to.
+  template <class C>
+  void add(const C* shifts, const C* sums, int64_t frames) {
+    int64_t frame = 0;
+    for (; from_logits_ && frame + 4 <= frames; frame += 4)
+      multiply((double{sums[frame]} * sums[frame + 1]) * (double{sums[frame + 2]} * sums[frame + 3]));
+    for (; frame < frames; ++frame) add({shifts[frame], sums[frame]}, shifts[frame]);
   }
 
   /// NaN if a frame had no softmax.
   double value() const { return product_ > 0 ? offset_ + std::log(product_) : NAN; }
 
  private:
+  /// `factor` is below 2^400.
+  void multiply(double factor) {
+    product_ *= factor;
+    if (product_ > 0x1p600) offset_ += std::log(std::exchange(product_, 1));
+  }
+
   bool from_logits_;
   double offset_ = 0;
   double product_ = 1;
@@ -49,10 +70,7 @@ template <class T>
 class Solver {
  public:
   Solver(const CtcSequence<T>& sequence, const CtcOptions& options, std::byte* scratch)
-      : in_(sequence),
-        options_(options),
-        memory_(workspace_of(sequence, scratch)),
-        normaliser_(options.from_logits) {}
+      : in_(sequence), options_(options), memory_(workspace_of(sequence, options, scratch)) {}
 
   double solve() {
     const double loss = settled_loss<C>(options_, find_loss());
@@ -73,28 +91,37 @@ class Solver {
     if (!target_fits()) return impossible();
     if (in_.frames == 0) return 0;
     assign_slots();
-    run_forward();
-    if (std::any_of(memory_.sums, memory_.sums + in_.frames, [](C sum) { return std::isnan(sum); }))
-      return NAN;
-
-    double log_total = std::log(total_.mantissa) + static_cast<double>(total_.exponent) * kLn2;
-    const auto raised_floor =
-        static_cast<int64_t>(met_deep_score_ ? kDeepestScore * kLog2E - kEmissionFloor : 0);
-    if (!clears_floors(total_.exponent - raised_floor, in_.frames)) {
-      start_exact_route();
-      if (exact_->total().is_zero()) return impossible();
-      log_total = exact_->total().exact_value();
-    }
-    if (in_.grad != nullptr) run_backward();
-    for (int64_t frame = 0; frame < in_.frames; ++frame) {
-      const C shift = memory_.shifts[frame];
-      if (memory_.all_classes) {
-        normaliser_.add({shift, memory_.sums[frame]}, shift);
-      } else if (in_.grad == nullptr) {
-        normaliser_.add(norm_of(frame), shift);
+    if constexpr (std::is_same_v<C, float>) {
+      RatioRoute<T> route(loops_, memory_, in_.label_count);
+      if (run_forward(route)) {
+        const auto log_total = turn(route);
+        if (log_total && run_backward(route)) return log_normaliser() - *log_total;
       }
     }
-    return normaliser_.value() - log_total;
+
+    ExponentRoute<T> route(loops_, memory_);
+    run_forward(route);
+    if (std::any_of(memory_.sums, memory_.sums + in_.frames, [](C sum) { return std::isnan(sum); }))
+      return NAN;
+    std::optional<double> log_total = turn(route);
+    if (!log_total) {
+      const SplitLog total = start_exact_route();
+      if (total.is_zero()) return impossible();
+      log_total = total.exact_value();
+    }
+    run_backward(route);
+    return log_normaliser() - *log_total;
+  }
+
+  double log_normaliser() const {
+    Normaliser normaliser(options_.from_logits);
+    if (memory_.all_classes) {
+      normaliser.add(memory_.shifts, memory_.sums, in_.frames);
+    } else {
+      for (int64_t frame = 0; frame < in_.frames; ++frame)
+        normaliser.add(memory_.norms[frame], memory_.shifts[frame]);
+    }
+    return normaliser.value();
   }
 
   bool target_fits() const {
@@ -131,128 +158,171 @@ class Solver {
     }
     // Positions past the last label never finish, so their emission does not matter.
     blank_slot_ = slots[count];
-    const int64_t positions = memory_.vectors * lanes_;
-    std::fill(slots + count, slots + positions, blank_slot_);
-    for (int64_t u = 0; u < positions; ++u)
-      std::memset(memory_.skips + u, u > 0 && slots[u] != slots[u - 1] ? 0xFF : 0, sizeof(C));
+    std::fill(slots + count, slots + memory_.positions, blank_slot_);
   }
 
   const T* score_row(int64_t frame) const { return in_.scores + frame * in_.score_stride; }
   T* grad_row(int64_t frame) const { return in_.grad + frame * in_.grad_stride; }
   int frames_from(int64_t frame) const { return static_cast<int>(std::min(lanes_, in_.frames - frame)); }
 
-  /// `step` counts frames from the start of their segment.
-  C* emissions_at(int64_t step) const {
-    return memory_.emissions + (in_.grad != nullptr ? 2 * slots_ * step : 0);
+  /// What a tile prefetches: two tiles on, unless that would miss much of a short sequence.
+  int64_t ahead(int64_t frame_stride, int64_t to_next_sequence) const {
+    return in_.frames <= 8 * lanes_ ? to_next_sequence : 2 * lanes_ * frame_stride;
   }
-  C* anchor_at(int64_t step) const { return memory_.anchors + step / kFramesPerAnchor * memory_.states_size; }
+
+  C* kept_row(int64_t frame) const {
+    return memory_.rows + (memory_.keeps_rows ? frame * memory_.row_size : 0);
+  }
   C* checkpoint_at(int64_t frame) const {
     return memory_.checkpoints + frame / memory_.segment_frames * memory_.states_size;
   }
 
-  /// At frame t only positions from L - T + t to t lie on a path. A tile also takes those of the frames
-  /// beside it.
-  LatticeTile<C> tile_at(int64_t frame, int64_t step, C* states) const {
-    const int frames = frames_from(frame);
-    const int64_t lowest = std::max<int64_t>(in_.label_count - in_.frames + frame - 1, 0);
-    const int64_t highest = std::min(in_.label_count, frame + frames);
-    return {emissions_at(step),
+  /// A tile of no frames with every block of positions.
+  template <class Route>
+  LatticeTile<C> all_blocks(const Route& route, C* states) const {
+    return {memory_.emissions,
             blank_slot_,
             memory_.slot_of_position,
             memory_.skips,
             states,
-            frames,
-            lowest >> lane_bits_,
-            (highest >> lane_bits_) + 1,
+            0,
+            0,
+            (in_.label_count >> block_bits(route)) + 1,
             nullptr,
             memory_.work};
   }
 
-  int64_t kept_size(const LatticeTile<C>& tile) const {
-    return 2 * lanes_ * tile.frames * (tile.last - tile.first);
+  template <class Route>
+  static int block_bits(const Route& route) {
+    return __builtin_ctz(static_cast<unsigned>(route.block_positions()));
+  }
+
+  /// At frame t only positions from L - T + t to t lie on a path. A tile also takes those of the frames
+  /// beside it. `step` counts frames from the start of the segment that is kept.
+  template <class Route>
+  LatticeTile<C> tile_at(const Route& route, int64_t frame, int64_t step, C* states) const {
+    LatticeTile<C> tile = all_blocks(route, states);
+    tile.emissions += Route::kVectorsPerSlot * slots_ * step;
+    tile.frames = frames_from(frame);
+    tile.first = std::max<int64_t>(in_.label_count - in_.frames + frame - 1, 0) >> block_bits(route);
+    tile.last = (std::min(in_.label_count, frame + tile.frames) >> block_bits(route)) + 1;
+    return tile;
+  }
+
+  /// Reads whole rows on the way forward, unless that is left to the gradient.
+  void measure_rows(int64_t end) {
+    if (memory_.all_classes || (in_.grad != nullptr && !memory_.keeps_rows)) return;
+    for (; measured_rows_ < end; ++measured_rows_)
+      memory_.norms[measured_rows_] =
+          norm_of(measured_rows_, memory_.keeps_rows ? kept_row(measured_rows_) : nullptr);
   }
 
   /// With `keep`, leaves what the backward pass needs of this segment.
-  void forward_segment(int64_t first, bool keep) {
+  template <class Route>
+  bool forward_segment(Route& route, int64_t first, bool keep) {
     kept_end_ = memory_.kept;
     for (int64_t step = 0; step < memory_.segment_frames && first + step < in_.frames; step += lanes_) {
       const int64_t frame = first + step;
+      LatticeTile<C> tile = tile_at(route, frame, keep ? step : 0, memory_.forward_states);
+      if (keep) tile.kept = std::exchange(kept_end_, kept_end_ + route.kept_size(tile));
+      measure_rows(frame + tile.frames);
       const ScoreTile<T> scores{score_row(frame),
                                 in_.score_stride,
-                                frames_from(frame),
+                                ahead(in_.score_stride, in_.to_next_scores),
+                                tile.frames,
                                 in_.classes,
                                 memory_.all_classes ? nullptr : memory_.class_of_slot,
                                 slots_};
-      const int64_t place = keep ? step : 0;
-      met_deep_score_ |=
-          loops_.emit(scores, emissions_at(place), memory_.shifts + frame, memory_.sums + frame);
-      LatticeTile<C> tile = tile_at(frame, place, memory_.forward_states);
-      if (keep) {
-        if (step % kFramesPerAnchor == 0) std::copy_n(tile.states, memory_.states_size, anchor_at(step));
-        tile.kept = std::exchange(kept_end_, kept_end_ + kept_size(tile));
-      }
-      loops_.forward(tile);
+      if (!route.forward(scores, tile, frame, step)) return false;
     }
+    return true;
   }
 
-  void run_forward() {
-    loops_.start(memory_.forward_states, memory_.vectors, 0);
+  template <class Route>
+  bool run_forward(Route& route) {
+    route.start(all_blocks(route, memory_.forward_states));
     for (int64_t first = 0; first < in_.frames; first += memory_.segment_frames) {
       const bool is_last = first + memory_.segment_frames >= in_.frames;
       if (in_.grad != nullptr && !is_last)
         std::copy_n(memory_.forward_states, memory_.states_size, checkpoint_at(first));
-      forward_segment(first, in_.grad != nullptr && is_last);
+      if (!forward_segment(route, first, in_.grad != nullptr && is_last)) return false;
     }
-    loops_.start(memory_.backward_states, memory_.vectors, in_.label_count);
-    total_ = loops_.total(tile_at(in_.frames, 0, memory_.backward_states), memory_.forward_states);
+    return true;
   }
 
-  void run_backward() {
+  template <class Route>
+  std::optional<double> turn(Route& route) const {
+    return route.turn(all_blocks(route, memory_.backward_states), in_.frames, in_.label_count);
+  }
+
+  template <class Route>
+  bool run_backward(Route& route) {
+    if (in_.grad == nullptr) return true;
     const int64_t length = memory_.segment_frames;
-    for (int64_t first = (in_.frames - 1) / length * length; first >= 0; first -= length) {
+    bool sound = true;
+    for (int64_t first = (in_.frames - 1) / length * length; sound && first >= 0; first -= length) {
       if (first + length < in_.frames) {
         std::copy_n(checkpoint_at(first), memory_.states_size, memory_.forward_states);
-        forward_segment(first, true);
+        forward_segment(route, first, true);
       }
-      for (int64_t step = round_up(std::min(length, in_.frames - first), lanes_) - lanes_; step >= 0;
+      for (int64_t step = round_up(std::min(length, in_.frames - first), lanes_) - lanes_; sound && step >= 0;
            step -= lanes_) {
-        exact_ ? find_exact_posteriors(first + step) : find_posteriors(first + step, step);
-        write_gradient(first + step, step);
+        sound = backward_tile(route, first + step, step);
       }
     }
-    if (late_.grad != nullptr) loops_.write_late(late_, memory_.row, in_.classes);
+    if (in_.streams) loops_.write_late(std::exchange(late_, {}), memory_.rows, in_.classes);
+    // The posteriors have been taken from the kept rows.
+    measured_rows_ = 0;
+    return sound;
   }
 
-  void find_posteriors(int64_t frame, int64_t step) {
-    LatticeTile<C> tile = tile_at(frame, step, memory_.backward_states);
-    tile.kept = kept_end_ -= kept_size(tile);
-    loops_.backward(tile, total_, memory_.posteriors, slots_);
-    if (frame > 0 && step % kFramesPerAnchor == 0) total_ = loops_.total(tile, anchor_at(step));
-  }
-
-  void write_gradient(int64_t first, int64_t step) {
-    const auto scale = static_cast<C>(in_.scale);
-    if (memory_.all_classes) {
-      return loops_.write_tile(emissions_at(step), options_.from_logits ? memory_.sums + first : nullptr,
-                               memory_.posteriors, scale, grad_row(first), in_.grad_stride,
-                               frames_from(first), slots_);
+  template <class Route>
+  bool backward_tile(Route& route, int64_t frame, int64_t step) {
+    LatticeTile<C> tile = tile_at(route, frame, step, memory_.backward_states);
+    tile.kept = kept_end_ -= route.kept_size(tile);
+    if (exact_) {
+      find_exact_posteriors(*exact_, frame);
+    } else if (!route.backward(tile, slots_, frame, step)) {
+      return false;
     }
+    if (memory_.all_classes) {
+      route.tile_writer()(tile.emissions, options_.from_logits ? memory_.sums + frame : nullptr,
+                          memory_.posteriors, static_cast<C>(in_.scale), grad_row(frame), in_.grad_stride,
+                          ahead(-in_.grad_stride, in_.to_next_grad), tile.frames, slots_);
+    } else {
+      write_rows(frame);
+    }
+    return true;
+  }
+
+  void write_rows(int64_t first) {
     for (int64_t frame = first + frames_from(first) - 1; frame >= first; --frame) {
-      normaliser_.add(
-          row_loop()({score_row(frame), score_row(std::max<int64_t>(frame - 1, 0)), in_.classes,
-                      grad_row(frame), scale, memory_.class_of_slot, slots_,
-                      memory_.posteriors + (frame - first), memory_.row, in_.streams ? &late_ : nullptr}),
-          memory_.shifts[frame]);
+      const ScoreRow<T> row{score_row(frame),
+                            score_row(std::max<int64_t>(frame - 1, 0)),
+                            in_.classes,
+                            kept_row(frame),
+                            grad_row(frame),
+                            static_cast<C>(in_.scale),
+                            memory_.class_of_slot,
+                            slots_,
+                            memory_.posteriors + (frame - first),
+                            in_.streams ? &late_ : nullptr};
+      if (memory_.keeps_rows) {
+        loops_.finish_row(row, memory_.norms[frame].sum);
+      } else {
+        memory_.norms[frame] = row_loop()(row);
+      }
     }
   }
 
   auto row_loop() const { return options_.from_logits ? loops_.softmax_row : loops_.plain_row; }
 
-  RowNorm norm_of(int64_t frame) const {
-    return row_loop()({score_row(frame), score_row(std::min(frame + 1, in_.frames - 1)), in_.classes});
+  RowNorm norm_of(int64_t frame, C* kept = nullptr) const {
+    return row_loop()({score_row(frame), score_row(std::min(frame + 1, in_.frames - 1)), in_.classes, kept});
   }
 
-  void start_exact_route() {
+  /// Returns the weight of all paths.
+  SplitLog start_exact_route() {
     const auto emit = [this](int64_t frame, std::span<SplitLog> emissions) {
       const SplitLog shift = SplitLog::of(memory_.shifts[frame]);
       for (std::size_t slot = 0; slot < emissions.size(); ++slot) {
@@ -260,30 +330,29 @@ class Solver {
         emissions[slot] = SplitLog::of(loops_.value_of(score)) / shift;
       }
     };
-    exact_.emplace(std::span(memory_.slot_of_position, static_cast<std::size_t>(in_.label_count)), slots_,
-                   blank_slot_, in_.frames, emit);
+    return exact_
+        .emplace(std::span(memory_.slot_of_position, static_cast<std::size_t>(in_.label_count)), slots_,
+                 blank_slot_, in_.frames, emit)
+        .total();
   }
 
-  void find_exact_posteriors(int64_t first) {
+  void find_exact_posteriors(ExactLattice& exact, int64_t first) const {
     for (int lane = frames_from(first) - 1; lane >= 0; --lane) {
       C* posterior = memory_.posteriors + lane;
-      for (const double value : exact_->posteriors(first + lane))
+      for (const double value : exact.posteriors(first + lane))
         *std::exchange(posterior, posterior + lanes_) = static_cast<C>(value);
     }
   }
 
   const CtcLoops<T>& loops_ = loops<CtcLoopSet>();
   const int64_t lanes_ = loops_.lanes;
-  const int lane_bits_ = __builtin_ctz(static_cast<unsigned>(loops_.lanes));
   const CtcSequence<T>& in_;
   const CtcOptions& options_;
   CtcWorkspace<C> memory_;
-  Normaliser normaliser_;
   int slots_ = 0;
   int blank_slot_ = 0;
-  bool met_deep_score_ = false;
+  int64_t measured_rows_ = 0;
   C* kept_end_ = nullptr;
-  TotalWeight total_{};
   LateRow<T> late_;
   std::optional<ExactLattice> exact_;
 };
@@ -291,8 +360,8 @@ class Solver {
 }  // namespace
 
 template <class T>
-int64_t ctc_scratch_bytes(const CtcSequence<T>& sequence) {
-  return workspace_of(sequence, nullptr).bytes;
+int64_t ctc_scratch_bytes(const CtcSequence<T>& sequence, const CtcOptions& options) {
+  return workspace_of(sequence, options, nullptr).bytes;
 }
 
 template <class T>
@@ -300,10 +369,10 @@ double solve_ctc(const CtcSequence<T>& sequence, const CtcOptions& options, std:
   return Solver<T>(sequence, options, scratch).solve();
 }
 
-template int64_t ctc_scratch_bytes(const CtcSequence<Float16>&);
-template int64_t ctc_scratch_bytes(const CtcSequence<BFloat16>&);
-template int64_t ctc_scratch_bytes(const CtcSequence<float>&);
-template int64_t ctc_scratch_bytes(const CtcSequence<double>&);
+template int64_t ctc_scratch_bytes(const CtcSequence<Float16>&, const CtcOptions&);
+template int64_t ctc_scratch_bytes(const CtcSequence<BFloat16>&, const CtcOptions&);
+template int64_t ctc_scratch_bytes(const CtcSequence<float>&, const CtcOptions&);
+template int64_t ctc_scratch_bytes(const CtcSequence<double>&, const CtcOptions&);
 template double solve_ctc(const CtcSequence<Float16>&, const CtcOptions&, std::byte*);
 template double solve_ctc(const CtcSequence<BFloat16>&, const CtcOptions&, std::byte*);
 template double solve_ctc(const CtcSequence<float>&, const CtcOptions&, std::byte*);

@@ -14,6 +14,9 @@ struct CtcSequence {
   /// Null for the loss alone.
   T* grad;
   int64_t grad_stride;
+  /// From these scores and this gradient to those of the next sequence, for prefetching.
+  int64_t to_next_scores;
+  int64_t to_next_grad;
   int64_t frames;
   int64_t classes;
   Integers labels;
@@ -25,7 +28,7 @@ struct CtcSequence {
 };
 
 template <class T>
-int64_t ctc_scratch_bytes(const CtcSequence<T>& sequence);
+int64_t ctc_scratch_bytes(const CtcSequence<T>& sequence, const CtcOptions& options);
 
 /// Returns the loss before `zero_infinity`, and writes the gradient of the frames.
 template <class T>

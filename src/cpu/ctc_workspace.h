@@ -6,11 +6,13 @@
 
 #include "base/check.h"
 #include "base/portable.h"
+#include "cpu/loops/ctc.h"
 
 namespace sternway::cpu {
 
-/// The forward states are saved on every so many frames, and the total weight is measured afresh there on the
-/// way back. Dividing by the total at the last frame would let rounding drift to 1e-5 over 20,000 frames.
+/// The route of exponents saves the forward states on every so many frames, and the total weight is measured
+/// afresh there on the way back. Dividing by the total at the last frame would let rounding drift to 1e-5
+/// over 20,000 frames.
 inline constexpr int64_t kFramesPerAnchor = 64;
 
 /// The memory of one sequence, placed in a block of `bytes`; with a null block it only measures.
@@ -22,16 +24,25 @@ template <class C>
 struct CtcWorkspace {
   static constexpr int64_t kWholeBytes = 24 << 20;
 
+  /// The exponentials of a sequence's rows wait for the backward pass only if they fit in this.
+  static constexpr int64_t kKeptRowBytes = 4 << 20;
+
+  /// Each part has room for either route.
   CtcWorkspace(std::byte* block, int64_t lanes, int64_t frames, int64_t labels, int64_t classes,
-               bool with_gradient)
+               bool with_gradient, bool streams_softmax)
       // With few classes, doing them all with frames in the lanes beats picking out the target's.
       : all_classes(classes <= std::min<int64_t>(2 * labels + 96, 256)),
-        vectors(labels / lanes + 1),
-        states_size(4 * vectors * lanes),
+        positions(round_up(labels + 1, 2 * lanes)),
+        states_size(5 * positions),
+        row_size(round_up(classes + lanes, 16)),
         block_(block) {
     const int64_t most_slots = all_classes ? classes : std::min(labels + 1, classes);
-    const int64_t positions = vectors * lanes;
-    const int64_t frame_bytes = 2 * (positions + most_slots) * int64_t{sizeof(C)};
+    // Picking out the target's classes would fetch much of each row, so it is better to fetch it just once.
+    keeps_rows = !all_classes && with_gradient && streams_softmax && 64 * most_slots >= classes &&
+                 frames <= kKeptRowBytes / int64_t{sizeof(C)} / row_size;
+    // Two numbers per state, and the ratio route's units.
+    const int64_t kept_per_frame = 2 * positions + 2 * positions / std::min<int64_t>(lanes, 8);
+    const int64_t frame_bytes = (kept_per_frame + 2 * most_slots) * int64_t{sizeof(C)};
     const int64_t all_frames = round_up(frames, kFramesPerAnchor);
     segment_frames = all_frames <= kWholeBytes / frame_bytes
                          ? all_frames
@@ -41,24 +52,27 @@ struct CtcWorkspace {
 
     slot_of_position = take<std::int32_t>(positions);
     class_of_slot = take<std::int32_t>(labels + 1);
-    skips = take<C>(positions);
+    skips = take<C>(2 * positions);
+    norms = take<RowNorm>(all_classes ? 0 : frames);
     shifts = take<C>(all_frames);
     sums = take<C>(all_frames);
     forward_states = take<C>(states_size);
     backward_states = take<C>(states_size);
     work = take<C>(2 * positions, lanes);
     posteriors = take<C>(most_slots, lanes);
-    row = take<C>(all_classes || !with_gradient ? 0 : classes + lanes);
+    rows = take<C>(all_classes || !with_gradient ? 0 : row_size, keeps_rows ? frames : 1);
     emissions = take<C>(2 * most_slots, std::max(kept_frames, lanes));
-    kept = take<C>(2 * positions, kept_frames);
+    kept = take<C>(kept_per_frame, kept_frames);
     anchors = take<C>(states_size, kept_frames / kFramesPerAnchor);
     checkpoints = take<C>(states_size, kept_frames == 0 ? 0 : ceil_div(frames, kept_frames));
   }
 
   bool all_classes;
-  /// Of positions.
-  int64_t vectors;
+  bool keeps_rows;
+  /// The labels and the last blank, in whole blocks.
+  int64_t positions;
   int64_t states_size;
+  int64_t row_size;
   int64_t segment_frames;
   int64_t bytes = 0;
 
@@ -68,11 +82,14 @@ struct CtcWorkspace {
   /// By frame, from `emit`.
   C* shifts;
   C* sums;
+  /// By frame, of whole rows, unless `all_classes`.
+  RowNorm* norms;
   C* forward_states;
   C* backward_states;
   C* work;
   C* posteriors;
-  C* row;
+  /// The exponentials of the current row, or of each with `keeps_rows`.
+  C* rows;
   /// Of the current segment.
   C* emissions;
   C* kept;

@@ -1,6 +1,9 @@
 // Away from the padding, the frames are a strided view of the signal, so framing is a copy of that view.
 #include "cpu/backend.h"
 #include "cpu/copy.h"
+#include "cpu/instruction_set.h"
+#include "cpu/loops/copy.h"
+#include "cpu/parallel.h"
 #include "kernels/framing.h"
 
 namespace sternway::cpu {
@@ -20,7 +23,15 @@ class FrameCopier {
   }
 
   /// Frames [first, end) hold no padding.
-  void copy_whole(int64_t first, int64_t end) const { copy(first, end, 0, framing_.length); }
+  void copy_whole(int64_t first, int64_t end) const {
+    const bool streams = is_streamed(frames_.numel() * size());
+    const bool long_rows = (end - first) * size() >= kShortestStreamedRow && framing_.hop >= kLeastPhases;
+    if (framing_.frames_last && streams && long_rows && framing_.length / framing_.hop < end - first &&
+        signal_.is_contiguous() && frames_.is_contiguous()) {
+      return copy_by_phases(first, end);
+    }
+    copy(first, end, 0, framing_.length);
+  }
 
   /// Frames [first, end) hold some.
   void copy_padded(int64_t first, int64_t end) const {
@@ -45,7 +56,56 @@ class FrameCopier {
   }
 
  private:
+  static constexpr int64_t kShortestStreamedRow = 1024;
+  static constexpr int64_t kLeastPhases = 16;
+
   int64_t size() const { return size_of(signal_.dtype); }
+
+  /// With frames last, the row of a place is that of the place one hop earlier, moved along by a frame. So a
+  /// tile of the signal is transposed once, in the cache, and each of its rows is streamed to several places.
+  void copy_by_phases(int64_t first, int64_t end) const {
+    constexpr int64_t kTileFrames = 1024;
+    constexpr int64_t kTileBytes = 64 << 10;
+    const int64_t hop = framing_.hop;
+    const int64_t length = framing_.length;
+    const int64_t phases = std::min(hop, length);
+    const int64_t frame_tiles = ceil_div(end - first, kTileFrames);
+    const int64_t tile_frames = ceil_div(end - first, frame_tiles);
+    // An odd number of cache lines, so that the rows fall into different sets.
+    const int64_t row = (ceil_div((tile_frames + length / hop) * size(), 64) | 1) * 64 / size();
+    const int64_t tile_phases =
+        round_up(ceil_div(phases, ceil_div(phases * row * size(), kTileBytes)), kLeastPhases);
+    const int64_t phase_tiles = ceil_div(phases, tile_phases);
+    const int64_t tile_bytes = tile_phases * row * size();
+    const Work work{framing_.outer * frame_tiles * phase_tiles,
+                    nanoseconds_to_copy(tile_bytes * (length / hop + 1)), tile_bytes};
+    parallel_for(context_, work, [&](int64_t item, std::byte* tile) {
+      const int64_t phase = item % phase_tiles * tile_phases;
+      const int64_t frame = first + item / phase_tiles % frame_tiles * tile_frames;
+      const int64_t signal = item / phase_tiles / frame_tiles;
+      const int64_t frames = std::min(tile_frames, end - frame);
+      const auto rows_after = [&](int64_t hops) {
+        return std::min({tile_phases, phases - phase, length - hops * hop - phase});
+      };
+      const auto transpose = [&](int64_t step, int64_t steps, int64_t rows) {
+        const int64_t sample = signal * framing_.samples + (frame + step) * hop - framing_.pad + phase;
+        copy_box({rows, steps}, size(), {signal_.data() + sample * size(), {1, hop}},
+                 {tile + step * size(), {row, 1}});
+      };
+      // The last frame may end within the last step.
+      const int64_t most_hops = (length - 1 - phase) / hop;
+      const int64_t steps = frames + most_hops;
+      transpose(0, steps - 1, rows_after(0));
+      transpose(steps - 1, 1, rows_after(most_hops));
+      for (int64_t hops = 0; hops <= most_hops; ++hops) {
+        const int64_t element = (signal * length + hops * hop + phase) * framing_.frames + frame;
+        loops<CopyLoops>().copy_runs({tile + hops * size(), frames_.data() + element * size(),
+                                      rows_after(hops), frames * size(), row * size(),
+                                      framing_.frames * size(), true});
+      }
+      loops<CopyLoops>().finish_streaming();
+    });
+  }
 
   Dims shape(int64_t frames, int64_t places) const {
     Dims result = frames_.shape;

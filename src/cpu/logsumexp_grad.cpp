@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cpu/copy.h"
 #include "cpu/instruction_set.h"
 #include "cpu/loops/logsumexp_grad.h"
 #include "cpu/parallel.h"
@@ -29,6 +30,7 @@ bool try_lines(const KernelCall& call, int64_t extent, int64_t inner) {
   for (int64_t i = 0; i < slices; ++i) too_large |= std::abs(y[i]) < kLargestResult ? 0 : 1;
   if (too_large != 0) return false;
 
+  const bool streams = is_streamed(call.outputs[0].numel() * int64_t{sizeof(T)});
   const int64_t step = round_up(ceil_div(kTaskElements, width), kLeastLines);
   const int64_t per_slab = std::max<int64_t>(lines / step, 1);
   const int64_t slabs = per_line ? 1 : slices / inner;
@@ -40,7 +42,7 @@ bool try_lines(const KernelCall& call, int64_t extent, int64_t inner) {
                  const int64_t slice = per_line ? first : slab * inner;
                  loop.run({call.inputs[0].data<const T>() + origin, call.outputs[0].data<T>() + origin,
                            item % per_slab + 1 == per_slab ? lines - first : step, width, y + slice,
-                           call.inputs[2].data<const T>() + slice, per_line});
+                           call.inputs[2].data<const T>() + slice, per_line, streams});
                });
   return true;
 }

@@ -2,7 +2,6 @@
 // where it lies; any other is gathered into scratch and scattered back.
 #include <cmath>
 #include <limits>
-#include <utility>
 
 #include "base/dispatch.h"
 #include "cpu/backend.h"
@@ -79,8 +78,9 @@ class SliceRunner {
         lanes_(loops<SliceLoops<SliceForm::rows>>().vector_bytes / (real_size_ == 4 ? 4 : 8)),
         tiling_(problem.shape, problem.strides, problem.axes, lanes_),
         tile_bytes_(round_up(tiling_.across.count * tiling_.along.count * size_, 64)),
-        streams_(problem.op >= SliceOp::softmax_grad && problem.shape.product() * size_ >= kStreamingBytes &&
-                 problem.data[kY] != problem.data[kX] && problem.data[kY] != problem.data[kG]) {}
+        result_is_apart_(!problem.per_slice(kY) && problem.data[kY] != problem.data[kX] &&
+                         problem.data[kY] != problem.data[kG]),
+        streams_(result_is_apart_ && is_streamed(problem.shape.product() * size_)) {}
 
   void run(const Context& context) const {
     const int64_t width = tiling_.across.count;
@@ -185,9 +185,7 @@ class SliceRunner {
     std::byte* const second = scratch + tile_bytes_;
     const Place x = place(tile, kX, scratch);
     const Place g = problem_.reads_g() ? place(tile, kG, second) : Place{};
-    Place y = place(tile, kY, problem_.per_slice(kY) ? second : scratch);
-    const bool one_run = !y.gathered && y.stride == tile.line() && phase == Phase::whole;
-    std::byte* const streamed_to = streams_ && one_run ? std::exchange(y.data, scratch) : nullptr;
+    const Place y = place(tile, kY, problem_.per_slice(kY) ? second : scratch);
     if (x.gathered) transfer(tile, kX, x.data);
     if (g.gathered) transfer(tile, kG, g.data);
 
@@ -204,7 +202,9 @@ class SliceRunner {
                      nullptr,
                      nullptr,
                      phase,
-                     problem_.safe};
+                     problem_.safe,
+                     streams_ && !y.gathered && phase == Phase::whole,
+                     result_is_apart_ && !y.gathered && phase != Phase::measure};
     if (measures != nullptr) {
       block.maxima = measures;
       block.sums = measures + tiling_.across.count * real_size_;
@@ -215,11 +215,7 @@ class SliceRunner {
     } else {
       loops<SliceLoops<SliceForm::rows>>().of(problem_.op, problem_.dtype)(block);
     }
-    if (streamed_to != nullptr) {
-      loops<CopyLoops>().copy_runs(
-          {scratch, streamed_to, 1, tile.across.count * tile.along.count * size_, 0, 0, true});
-      loops<CopyLoops>().finish_streaming();
-    }
+    if (block.streams) loops<CopyLoops>().finish_streaming();
     if (y.gathered && phase != Phase::measure) transfer(tile, kY, y.data);
   }
 
@@ -236,7 +232,7 @@ class SliceRunner {
   int lanes_;
   SliceTiling tiling_;
   int64_t tile_bytes_;
-  /// The gradients wait only for memory, so it pays to write a large result past the cache.
+  bool result_is_apart_;
   bool streams_;
 };
 

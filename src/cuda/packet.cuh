@@ -9,9 +9,6 @@
 
 namespace sternway::cuda {
 
-template <class T>
-inline constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
-
 /// Elements in 16 bytes.
 template <class T>
 inline constexpr int kPerPacket = static_cast<int>(16 / sizeof(T));

@@ -15,8 +15,8 @@ struct AlignGoal {
 
 /// The strips of a lattice that a best path to a goal may be in, block by block.
 ///
-/// Every state of a best path keeps its exact value. Others may come out too low. Those too far down to get to
-/// the goal may hold anything, since only their own kind depends on them.
+/// Every state of a best path keeps its exact value. Others may come out too low. Those too far down to get
+/// to the goal may hold anything, since only their own kind depends on them.
 class AlignBand {
  public:
   AlignBand(const AlignPlan& plan, const AlignBuffers& buffers, AlignLattice& lattice);
@@ -28,10 +28,12 @@ class AlignBand {
   /// The strips that can be reached by frame `end`, and can get to the goal from frame `begin`.
   StripRange reachable(int64_t begin, int64_t end) const;
 
-  /// Drops the outer strips that would miss the floor even with the best class of every frame from `frame` on.
+  /// Drops the outer strips that would miss the floor even with the best class of every frame from `frame`
+  /// on.
   void drop_hopeless(int64_t frame);
 
-  /// Drops all but the strips near the best one. That may lose the best path, so it serves only to find a floor.
+  /// Drops all but the strips near the best one. That may lose the best path, so it serves only to find a
+  /// floor.
   void keep_near_best();
 
   /// Moves on to the block of frames [begin, end), and returns its strips.

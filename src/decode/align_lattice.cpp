@@ -32,7 +32,9 @@ AlignLattice::AlignLattice(const AlignTask& task, const AlignPlan& plan, const A
   restart();
 }
 
-void AlignLattice::clear(StripRange strips) { std::fill(states(strips.first), states(strips.end), kImpossible); }
+void AlignLattice::clear(StripRange strips) {
+  std::fill(states(strips.first), states(strips.end), kImpossible);
+}
 
 void AlignLattice::restart() {
   clear({0, plan_.strips});

@@ -38,7 +38,8 @@ void AlignSearch::finish(double score) {
 
 int64_t AlignSearch::check_scores() {
   cpu::AlignFrames frames = task_.frames;
-  frames.first = static_cast<const std::byte*>(frames.first) + frame_ * frames.frame_stride * size_of(task_.dtype);
+  frames.first =
+      static_cast<const std::byte*>(frames.first) + frame_ * frames.frame_stride * size_of(task_.dtype);
   frames.count = std::min(frames.count - frame_, kScoresPerStep / frames.classes + 1);
   cpu::loops<cpu::AlignLoops>().reader(task_.dtype).find_peaks(frames, buffers_.peaks + frame_);
   for (const int64_t end = frame_ + frames.count; frame_ < end; ++frame_) {
@@ -106,7 +107,8 @@ int64_t AlignSearch::scout() {
 int64_t AlignSearch::first_pass() {
   if (frame_ % plan_.window_frames == 0) {
     const int64_t window = frame_ / plan_.window_frames;
-    if (plan_.windows > 1) std::copy(lattice_->states(0), lattice_->states(plan_.strips), checkpoint(window, 0));
+    if (plan_.windows > 1)
+      std::copy(lattice_->states(0), lattice_->states(plan_.strips), checkpoint(window, 0));
     if (window == plan_.windows - 1) {
       open_window(window, band_->goal());
       phase_ = Phase::second_pass;

@@ -6,12 +6,13 @@
 
 namespace sternway::decode {
 
-/// The alignment of one sequence, in steps so short that the caller can report progress or give up in between.
+/// The alignment of one sequence, in steps so short that the caller can report progress or give up in
+/// between.
 ///
 /// The frames are cut into windows. The first pass keeps the states at the start of each. Then, from the last
 /// window to the first, the path's state at the window's end is known; k frames earlier it was at most k
-/// positions lower, so only that triangle is redone, keeping what went into each tile. Last, the tiles that the
-/// path crosses are replayed with all their states, and the path is read from those.
+/// positions lower, so only that triangle is redone, keeping what went into each tile. Last, the tiles that
+/// the path crosses are replayed with all their states, and the path is read from those.
 ///
 /// On a long target a narrow scouting pass comes first. The path that it finds is thrown away, but its score
 /// is a floor for the best one, which lets the first pass drop states that provably fall short.

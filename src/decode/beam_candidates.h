@@ -30,7 +30,9 @@ class Candidates {
   /// Begins with `count` seeds, the lightest of which weighs `lightest`. Those of weight `zero` are dropped.
   void start(int64_t count, double lightest, double zero) {
     const auto impossible = [&](const Candidate& seed) { return seed.weight == zero; };
-    size_ = lightest > zero ? count : std::remove_if(items_.data(), items_.data() + count, impossible) - items_.data();
+    size_ = lightest > zero
+                ? count
+                : std::remove_if(items_.data(), items_.data() + count, impossible) - items_.data();
     cut_ = full() ? lightest : zero;
     played_ = false;
   }

@@ -79,7 +79,8 @@ inline BeamSearch::Probability BeamSearch::probability(int32_t label) {
 
 template <class Math>
 inline double BeamSearch::scored(double weight, const Entry& parent, int32_t label) {
-  if (scorer_ == nullptr) [[likely]] return weight;
+  if (scorer_ == nullptr) [[likely]]
+    return weight;
   return Math::times(weight, Math::from_log(scorer_->score(parent.state, label)));
 }
 
@@ -236,7 +237,8 @@ void BeamSearch::commit() {
   newcomers_.resize(size);
   slots_.assign(size, 0);
 
-  // `slots` first flags the entries that stay, and then lists the other slots. No branch here could be predicted.
+  // `slots` first flags the entries that stay, and then lists the other slots. No branch here could be
+  // predicted.
   int32_t* const slots = slots_.data();
   Candidate* newcomers_end = newcomers_.data();
   double heaviest = Math::kZero;
@@ -274,7 +276,8 @@ void BeamSearch::commit() {
     entry.prefix = known != kNone ? known : prefixes_.add(parent.prefix, label);
     entry.parent = parent.prefix;
     prefixes_[entry.prefix].slot = slot;
-    if (scorer_ != nullptr) [[unlikely]] entry.state = scorer_->next(parent.state, label);
+    if (scorer_ != nullptr) [[unlikely]]
+      entry.state = scorer_->next(parent.state, label);
   }
   beam_.swap(next_beam_);
   close_gaps({vacant, vacant_end});
@@ -360,7 +363,8 @@ std::vector<Hypothesis> BeamSearch::best(int64_t count) const {
   if (!std::isfinite(offset_)) return {paths_.spell(0, offset_)};
   std::vector<double> scores;
   scores.reserve(beam_.size());
-  for (const Entry& entry : beam_) scores.push_back(offset_ + (linear_ ? std::log(entry.total) : entry.total));
+  for (const Entry& entry : beam_)
+    scores.push_back(offset_ + (linear_ ? std::log(entry.total) : entry.total));
   count = std::min(count, std::ssize(scores));
   std::vector<double> ranked = scores;
   std::nth_element(ranked.begin(), ranked.begin() + (count - 1), ranked.end(), std::greater());

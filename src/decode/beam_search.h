@@ -60,8 +60,9 @@ class BeamSearch {
     int best_ending() const { return path_score[kLabel] > path_score[kBlank] ? kLabel : kBlank; }
     /// The best path that `label` can follow as a new token.
     int ending_before(int32_t label) const { return best_ending() & (label != last ? kLabel : kBlank); }
-    double weight_before(int32_t label) const { 
-      const std::array<double, 2> by_repeat{total, weight[kBlank]};  // an index, where a choice would be a branch
+    double weight_before(int32_t label) const {
+      const std::array<double, 2> by_repeat{total,
+                                            weight[kBlank]};  // an index, where a choice would be a branch
       return by_repeat[label == last ? 1 : 0];
     }
   };

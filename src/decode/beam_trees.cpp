@@ -17,7 +17,8 @@ void NodePool<Node>::truncate(int64_t size, int64_t count) {
   size_ = size;
   const int64_t wanted = size + std::max({size, 2 * count, kLeastSpareNodes});
   if (wanted > INT32_MAX) {
-    fail<MemoryError>("ctc_beam_decode", "the beam holds ", size, " tokens, which is too many; lower beam_width");
+    fail<MemoryError>("ctc_beam_decode", "the beam holds ", size,
+                      " tokens, which is too many; lower beam_width");
   }
   if (wanted <= capacity_) return;
   std::unique_ptr<Node[]> larger(new Node[wanted]);

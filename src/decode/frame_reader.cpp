@@ -19,8 +19,8 @@ FrameReader::FrameReader(const View& scores, const FrameLayout& layout)
       dtype_(scores.dtype),
       layout_(layout),
       loops_(wide() ? cpu::loops<cpu::DecodeLoops>().float64 : cpu::loops<cpu::DecodeLoops>().float32),
-      block_frames_(std::clamp(kBlockScores / layout.classes, layout.class_stride == 1 ? 1 : kLeastGatheredFrames,
-                               kMostFrames)) {}
+      block_frames_(std::clamp(kBlockScores / layout.classes,
+                               layout.class_stride == 1 ? 1 : kLeastGatheredFrames, kMostFrames)) {}
 
 int64_t FrameReader::read(int64_t sequence, int64_t first, int64_t count) {
   count = std::min(count, block_frames_);

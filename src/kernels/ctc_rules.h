@@ -10,6 +10,7 @@
 // needs exp or log. Emissions are relative to their frame's largest score, so exponents only fall.
 #include <cmath>
 
+#include "base/logarithms.h"
 #include "base/portable.h"
 #include "sternway/options.h"
 
@@ -25,9 +26,6 @@ inline constexpr int kStateFloor = -(1 << 28);
 STERNWAY_HOST_DEVICE inline bool clears_floors(int64_t exponent, int64_t frames) {
   return exponent > kEmissionFloor + 3 * frames + 256;
 }
-
-inline constexpr double kLn2 = 0.693147180559945309417;
-inline constexpr double kLog2E = 1.442695040888963407360;
 
 /// The exact route, for a sequence whose every path needs a score like -1e30: a logarithm in two parts, so
 /// that the ordinary scores in `fine` survive beside the huge ones in `coarse`.

@@ -16,7 +16,8 @@ class Runtime;
 /// queued work runs first; the blocks that have been idle longest go back to the plug-in.
 class BlockCache final : public Allocator {
  public:
-  BlockCache(Runtime& runtime, int index, std::size_t limit) : runtime_(runtime), index_(index), limit_(limit) {}
+  BlockCache(Runtime& runtime, int index, std::size_t limit)
+      : runtime_(runtime), index_(index), limit_(limit) {}
 
   void* allocate(std::size_t bytes, void* stream) override;
   void deallocate(void* buffer, std::size_t bytes, void* stream) noexcept override;

@@ -59,7 +59,8 @@ class Composer {
   }
 
   View constant(Constant which) {
-    if (!constants_) constants_ = dtype_ == DType::float64 ? uploaded_constants<double>() : uploaded_constants<float>();
+    if (!constants_)
+      constants_ = dtype_ == DType::float64 ? uploaded_constants<double>() : uploaded_constants<float>();
     return {constants_->buffer, which * size_of(dtype_), dtype_, constants_->device, {1, 1, 1}, {0, 0, 0}};
   }
 

@@ -83,7 +83,8 @@ class KernelSet {
 
   /// Whether `contract` can be made of the basic kernels. The half types go through float32.
   bool composes(Contract contract, DType dtype) const {
-    if (contract < Contract::softmax || contract > Contract::logsumexp_grad || !is_floating(dtype)) return false;
+    if (contract < Contract::softmax || contract > Contract::logsumexp_grad || !is_floating(dtype))
+      return false;
     const DType wide = dtype == DType::float64 ? dtype : DType::float32;
     for (int basic = 0; basic <= static_cast<int>(Contract::reduce_sum); ++basic) {
       if (!has(static_cast<Contract>(basic), wide)) return false;

@@ -23,7 +23,8 @@ class HostIntegers {
     for (int axis = 0; axis < given.rank(); ++axis)
       (given.strides[axis] < 0 ? behind : ahead) += std::abs(given.strides[axis]) * (given.shape[axis] - 1);
     const int64_t size = size_of(given.dtype);
-    const View range{given.buffer, given.offset - behind * size, given.dtype, given.device, {behind + 1 + ahead}, {1}};
+    const View range{given.buffer, given.offset - behind * size, given.dtype,
+                     given.device, {behind + 1 + ahead},         {1}};
     bytes_.resize(static_cast<std::size_t>(range.numel() * size));
     runtime_of(context.device).read(context, bytes_.data(), range);
     view_.buffer = bytes_.data();
@@ -39,8 +40,15 @@ class HostIntegers {
 
 struct Batch {
   explicit Batch(std::size_t size)
-      : score_starts(size), grad_starts(size), frames(size), capacities(size), label_starts(size),
-        label_counts(size), loss_weights(size), grad_weights(size), invalid(size) {}
+      : score_starts(size),
+        grad_starts(size),
+        frames(size),
+        capacities(size),
+        label_starts(size),
+        label_counts(size),
+        loss_weights(size),
+        grad_weights(size),
+        invalid(size) {}
 
   void read_frames(const FrameLayout& scores, const FrameLayout& grads, const Integers& lengths) {
     for (std::size_t b = 0; b < frames.size(); ++b) {
@@ -85,7 +93,8 @@ struct Batch {
   void weigh(const CtcOptions& options) {
     for (std::size_t b = 0; b < frames.size(); ++b) {
       loss_weights[b] = loss_weight(options, std::ssize(frames), label_counts[b]);
-      grad_weights[b] = invalid[b] != 0 ? NAN : gradient_weight(options, std::ssize(frames), frames[b], label_counts[b]);
+      grad_weights[b] =
+          invalid[b] != 0 ? NAN : gradient_weight(options, std::ssize(frames), frames[b], label_counts[b]);
     }
   }
 
@@ -101,8 +110,8 @@ struct Batch {
   std::vector<std::int32_t> labels;
 };
 
-sternway_ctc_attributes attributes_of(const Batch& batch, const CtcOptions& options, const FrameLayout& scores,
-                                      const FrameLayout& grads) {
+sternway_ctc_attributes attributes_of(const Batch& batch, const CtcOptions& options,
+                                      const FrameLayout& scores, const FrameLayout& grads) {
   return {.size = sizeof(sternway_ctc_attributes),
           .batch = scores.batch,
           .classes = scores.classes,
@@ -161,7 +170,8 @@ void serve_ctc(const KernelCall& call, Contract contract) {
   const View& given = call.inputs[0];
   const auto usable = [&](const View& view) {
     const int last = view.rank() - 1;
-    return !launch.needs_contiguous(contract, given.dtype) && (view.strides[last] == 1 || view.shape[last] == 1);
+    return !launch.needs_contiguous(contract, given.dtype) &&
+           (view.strides[last] == 1 || view.shape[last] == 1);
   };
   const View scores = usable(given) ? given : launch.packed_input(given);
   const View& target = call.outputs.back();
@@ -179,8 +189,9 @@ void serve_ctc(const KernelCall& call, Contract contract) {
   }
   batch.weigh(options);
   if (scores.numel() == 0) {
-    return given.dtype == DType::float64 ? write_frameless_losses<double>(launch, batch, options, call.outputs[0])
-                                         : write_frameless_losses<float>(launch, batch, options, call.outputs[0]);
+    return given.dtype == DType::float64
+               ? write_frameless_losses<double>(launch, batch, options, call.outputs[0])
+               : write_frameless_losses<float>(launch, batch, options, call.outputs[0]);
   }
 
   std::vector<View> inputs{scores};

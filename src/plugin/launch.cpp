@@ -7,9 +7,12 @@ namespace sternway::plugin {
 namespace {
 
 static_assert(STERNWAY_MAX_RANK == kMaxRank);
-static_assert(STERNWAY_BOOL == static_cast<int>(DType::boolean) && STERNWAY_INT8 == static_cast<int>(DType::int8) &&
-              STERNWAY_UINT8 == static_cast<int>(DType::uint8) && STERNWAY_INT16 == static_cast<int>(DType::int16) &&
-              STERNWAY_INT32 == static_cast<int>(DType::int32) && STERNWAY_INT64 == static_cast<int>(DType::int64) &&
+static_assert(STERNWAY_BOOL == static_cast<int>(DType::boolean) &&
+              STERNWAY_INT8 == static_cast<int>(DType::int8) &&
+              STERNWAY_UINT8 == static_cast<int>(DType::uint8) &&
+              STERNWAY_INT16 == static_cast<int>(DType::int16) &&
+              STERNWAY_INT32 == static_cast<int>(DType::int32) &&
+              STERNWAY_INT64 == static_cast<int>(DType::int64) &&
               STERNWAY_FLOAT16 == static_cast<int>(DType::float16) &&
               STERNWAY_BFLOAT16 == static_cast<int>(DType::bfloat16) &&
               STERNWAY_FLOAT32 == static_cast<int>(DType::float32) &&
@@ -129,7 +132,8 @@ struct Launch::Call : sternway_call {
 };
 
 Launch::~Launch() {
-  for (const Block& block : blocks_) context_.allocator->deallocate(block.buffer, block.bytes, context_.stream);
+  for (const Block& block : blocks_)
+    context_.allocator->deallocate(block.buffer, block.bytes, context_.stream);
 }
 
 bool Launch::needs_contiguous(Contract contract, DType dtype) const {
@@ -204,7 +208,8 @@ void Launch::invoke(Contract contract, std::span<const View> inputs, std::span<c
   views.reserve(inputs.size() + outputs.size());
   pointers.reserve(views.capacity());
   for (const auto list : {inputs, outputs}) {
-    for (const View& view : list) pointers.push_back(view.defined ? &views.emplace_back(c_view(view)) : nullptr);
+    for (const View& view : list)
+      pointers.push_back(view.defined ? &views.emplace_back(c_view(view)) : nullptr);
   }
   Call call{{sizeof(sternway_call), nullptr, nullptr, pointers.data(), std::ssize(inputs),
              pointers.data() + inputs.size(), std::ssize(outputs), attributes, Call::give_scratch,

@@ -20,10 +20,13 @@ namespace {
 bool is_cut_short([[maybe_unused]] const std::string& path, [[maybe_unused]] std::uint64_t bytes) {
 #ifdef __ELF__
   std::ifstream file(path, std::ios::binary);
-  const auto read = [&](auto& record) { return file.read(reinterpret_cast<char*>(&record), sizeof record).good(); };
+  const auto read = [&](auto& record) {
+    return file.read(reinterpret_cast<char*>(&record), sizeof record).good();
+  };
   ElfW(Ehdr) header{};
   ElfW(Phdr) segment{};
-  if (!read(header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_phentsize != sizeof segment)
+  if (!read(header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
+      header.e_phentsize != sizeof segment)
     return false;
   file.seekg(static_cast<std::streamoff>(header.e_phoff));
   for (int i = 0; i < header.e_phnum && read(segment); ++i) {
@@ -49,12 +52,14 @@ void* open_file(const std::string& path) {
 }
 
 const sternway_plugin* entered(const std::string& path, void* handle) {
-  const auto entry = reinterpret_cast<decltype(&sternway_plugin_entry)>(dlsym(handle, "sternway_plugin_entry"));
+  const auto entry =
+      reinterpret_cast<decltype(&sternway_plugin_entry)>(dlsym(handle, "sternway_plugin_entry"));
   if (entry == nullptr)
     fail_load<InvalidPluginError>(path, "is not a plug-in: it does not export sternway_plugin_entry");
   const sternway_plugin* plugin = nullptr;
   Message message;
-  if (const sternway_status status = entry(STERNWAY_PLUGIN_VERSION, &plugin, &message); status != STERNWAY_OK) {
+  if (const sternway_status status = entry(STERNWAY_PLUGIN_VERSION, &plugin, &message);
+      status != STERNWAY_OK) {
     if (status == STERNWAY_NOT_SUPPORTED) {
       fail_load<PluginVersionError>(path, "refuses version ", STERNWAY_PLUGIN_VERSION,
                                     " of the plug-in interface: ", message.text(status));
@@ -89,9 +94,9 @@ Table checked_table(const std::string& path, const char* name, const Table* give
 
 Tables checked_tables(const std::string& path, const sternway_plugin* given) {
   const sternway_plugin plugin = checked_table(path, "main", given);
-  const Tables tables{plugin, checked_table(path, "devices", plugin.devices),
-                      checked_table(path, "memory", plugin.memory), checked_table(path, "copies", plugin.copies),
-                      checked_table(path, "streams", plugin.streams)};
+  const Tables tables{
+      plugin, checked_table(path, "devices", plugin.devices), checked_table(path, "memory", plugin.memory),
+      checked_table(path, "copies", plugin.copies), checked_table(path, "streams", plugin.streams)};
   const auto require = [&](const char* field, auto pointer) {
     if (pointer == nullptr) fail_load<InvalidPluginError>(path, "is not a valid plug-in: it lacks ", field);
   };

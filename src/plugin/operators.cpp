@@ -75,7 +75,8 @@ void serve_slices(const KernelCall& call, Contract contract) {
   for (const View& other : call.inputs.subspan(1))
     inputs.push_back(launch.input(reduces ? with_kept_axes(other, x.shape, axes) : other, groups));
   const View& y = call.outputs[0];
-  const View output = launch.output(contract == Contract::logsumexp ? with_kept_axes(y, x.shape, axes) : y, groups);
+  const View output =
+      launch.output(contract == Contract::logsumexp ? with_kept_axes(y, x.shape, axes) : y, groups);
   bool fused = launch.kernels().has(contract, x.dtype);
   try {
     const sternway_slice_attributes attributes{sizeof attributes, safe ? 1 : 0};
@@ -97,9 +98,9 @@ void serve_framing(const KernelCall& call, Contract contract) {
   const View& signal = cuts ? x : y;
   const auto& given = call.attributes.as<FrameAttributes>();
   const Framing shape = framing_of(signal, cuts ? y : x, given);
-  const sternway_frame_attributes attributes{sizeof attributes, shape.outer, shape.samples, shape.inner,
-                                             shape.frames,      shape.length, shape.hop,     shape.pad,
-                                             shape.frames_last ? 1 : 0};
+  const sternway_frame_attributes attributes{sizeof attributes, shape.outer,  shape.samples,
+                                             shape.inner,       shape.frames, shape.length,
+                                             shape.hop,         shape.pad,    shape.frames_last ? 1 : 0};
   const int axis = given.options.axis == 0 ? 0 : signal.rank() - 1;
   const auto of_signal = groups_around(axis);
   const std::array of_frames{axes_below(axis), 1U << axis, 2U << axis, axes_above(axis + 1)};
@@ -198,10 +199,12 @@ void register_operators(Registry& registry, Backend backend, const KernelSet& ke
 Support support_of(std::string_view op, Device device, DType dtype) {
   const detail::OperatorEntry& entry = Registry::instance().entry(op);
   if (device != kCpu && device != kMeta) runtime_of(device);
-  const Kernel kernel = dtype <= kAllDTypes.back() ? entry.find(device.backend, Layout::dense, dtype) : nullptr;
+  const Kernel kernel =
+      dtype <= kAllDTypes.back() ? entry.find(device.backend, Layout::dense, dtype) : nullptr;
   if (kernel == nullptr) return Support::missing;
   for (const plugin::Served& each : plugin::kServed) {
-    if (each.op == op && each.kernel == kernel && !plugin::Runtime::of(device).kernels().has(each.contract, dtype))
+    if (each.op == op && each.kernel == kernel &&
+        !plugin::Runtime::of(device).kernels().has(each.contract, dtype))
       return Support::composed;
   }
   return Support::native;

@@ -10,8 +10,8 @@
 namespace sternway {
 namespace plugin {
 
-Runtime::Runtime(Backend backend, const Tables& tables, void* state, const KernelSet& kernels, int device_count,
-                 std::size_t cache_limit)
+Runtime::Runtime(Backend backend, const Tables& tables, void* state, const KernelSet& kernels,
+                 int device_count, std::size_t cache_limit)
     : backend_(backend), tables_(tables), name_(tables.plugin.name), state_(state), kernels_(kernels) {
   for (int index = 0; index < device_count; ++index) caches_.emplace_back(*this, index, cache_limit);
 }
@@ -138,7 +138,8 @@ void Runtime::synchronize(const Context& context) {
 
 void Runtime::wait_stream(int index, void* waiting, void* awaited) {
   if (tables_.streams.wait == nullptr) return wait_for(index, awaited);
-  call(index, waiting, "wait", [&](auto* where, auto* error) { return tables_.streams.wait(where, awaited, error); });
+  call(index, waiting, "wait",
+       [&](auto* where, auto* error) { return tables_.streams.wait(where, awaited, error); });
 }
 
 void Runtime::empty_cache() {

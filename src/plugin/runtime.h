@@ -73,7 +73,8 @@ class Runtime final : public DeviceRuntime {
   template <class Work>
   void deferring_failure(const Work& work) noexcept;
   void throw_deferred_failure();
-  void to_device(const Context& context, void* target, std::int64_t offset, const void* source, std::size_t bytes);
+  void to_device(const Context& context, void* target, std::int64_t offset, const void* source,
+                 std::size_t bytes);
   void to_host(const Context& context, void* target, void* source, std::int64_t offset, std::size_t bytes);
   void wait_for(int index, void* stream);
   void wait_for_device(int index);

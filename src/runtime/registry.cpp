@@ -51,7 +51,8 @@ void Attributes::throw_wrong_type(const std::type_info& wanted) const {
 }
 
 void detail::OperatorEntry::fail_for_missing_kernel(Backend backend, Layout layout, DType dtype) const {
-  const std::string lack = join("there is no kernel for ", layout, ' ', dtype, " input on ", name_of(backend));
+  const std::string lack =
+      join("there is no kernel for ", layout, ' ', dtype, " input on ", name_of(backend));
   if (is_plugin(backend)) {
     fail<TypeError>(name, lack, ", which has ", operators_on(backend),
                     find(Backend::cpu, layout, dtype) != nullptr
@@ -99,8 +100,8 @@ void Registry::add_kernel(std::string_view op, Backend backend, Layout layout, s
   auto& target = locked_entry(op);
   if (kernel == nullptr) fail(kOp, "the kernel for '", op, "' is null");
   for (const DType dtype : dtypes) {
-    if (backend == Backend::meta || (is_plugin(backend) && runtime(backend) == nullptr) || layout > kLayouts.back() ||
-        dtype > kAllDTypes.back()) {
+    if (backend == Backend::meta || (is_plugin(backend) && runtime(backend) == nullptr) ||
+        layout > kLayouts.back() || dtype > kAllDTypes.back()) {
       fail(kOp, "no kernel can serve ", layout, ' ', dtype, " on ", name_of(backend));
     }
     if (target.kernels[detail::OperatorEntry::slot(backend, layout, dtype)] != nullptr) {

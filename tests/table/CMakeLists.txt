@@ -22,6 +22,15 @@ foreach(isa baseline avx2 avx2x2 avx512 neon)
   endif()
   add_test(NAME table.${isa} COMMAND sternway_table --size ${size})
   set_tests_properties(table.${isa} PROPERTIES ENVIRONMENT STERNWAY_ISA=${isa} SKIP_RETURN_CODE 77)
+
+  # The loops for results that outgrow the cache, on small ones.
+  if(NOT isa MATCHES "^avx(2|512)$" OR STERNWAY_SANITIZE)
+    set(size small)
+  endif()
+  add_test(NAME table.streamed.${isa} COMMAND sternway_table --size ${size}
+    --filter softmax --filter logsumexp --filter frame/ --filter ctc_loss_grad --filter /classes/ --filter wide_rows)
+  set_tests_properties(table.streamed.${isa} PROPERTIES
+    ENVIRONMENT "STERNWAY_ISA=${isa};STERNWAY_STREAM_MB=0" SKIP_RETURN_CODE 77)
 endforeach()
 add_test(NAME table.large COMMAND sternway_table --size large)
 set_tests_properties(table.large PROPERTIES COST 100 LABELS slow)

@@ -125,6 +125,14 @@ void add_concat_cases(Table& table) {
   add(table, true, {300, 1}, 1, 2, {67, 70}, DType::float32, kArrangements[0]);
   add(table, false, {700, 1}, 1, 3, {333, 135}, DType::bfloat16, kArrangements[1]);
   add(table, false, {1501, 1}, 1, 64, {3}, DType::float32, kArrangements[0]);
+  // Many rows of narrow pieces, in short and in long rows.
+  for (const int64_t count : {2, 5, 40, 301}) {
+    for (const Dims& pattern : {Dims{3}, Dims{1, 0, 7, 2, 21}, Dims{5, 11}}) {
+      add(table, false, {count == 5 ? 9001 : 20'000 / count + 7, 1}, 1, count, pattern,
+          rotating(kWidths, turn), contiguous_arrangement(turn));
+      ++turn;
+    }
+  }
   add(table, false, {1}, 0, 3, {200'001, 3, 70'000}, DType::float64, kArrangements[2]);
 
   table.push_back({"concat/axis_in_a_tensor", Size::small, check_axis_tensor});

@@ -275,6 +275,18 @@ void add_hard_scores(Table& table) {
   add_edit("labels_800_below_blank", [](Sequence& s, DType) {
     for (int64_t i = 0; i < std::ssize(s.scores); ++i) s.scores[i] += i % s.classes == s.blank ? 400 : -400;
   });
+  // Around the widest ratio to the blank that the CPU takes without exponents, which is e^69.3.
+  for (const double gap : {-95.0, -70.0, -63.0, 40.0, 63.0, 70.0}) {
+    add_edit(text("labels_above_blank_by_", gap), [=](Sequence& s, DType) {
+      for (int64_t t = 0; t < s.frames; ++t) s.score(t, s.blank) -= gap;
+    });
+  }
+  // One label lasts until neighbouring states are further apart than the range of a double.
+  for (const double lead : {17.0, 21.0, 25.0, 45.0}) {
+    add_edit(text("one_label_leads_by_", lead), [=](Sequence& s, DType) {
+      for (int64_t t = 0; t < s.frames; ++t) s.score(t, s.labels[t < 33 ? 1 : 8]) += lead;
+    });
+  }
   // The loss is within rounding of 0, from above.
   for (const double margin : {18.0, 60.0}) {
     add_edit(text("certain_by_", margin), [=](Sequence& s, DType) {
@@ -345,6 +357,20 @@ void add_long_inputs(Table& table) {
     add(table, "long", Size::medium,
         {.frames = {900}, .labels = {80}, .classes = 300, .scale = scale, .options = {.from_logits = false}});
   }
+  // From where doubles hold every state to where they cannot.
+  for (const double scale : {3.0, 6.0, 8.0, 13.0, 20.0}) {
+    add_long(Size::small, 150, 37, scale);
+    add_long(Size::medium, 700, 130, scale);
+    add_long(Size::medium, 200, 170, scale);
+    // A target that needs most cache lines of a row.
+    add(table, "wide_rows", scale < 7 ? Size::small : Size::medium,
+        {.frames = {45, 1, 30}, .labels = {20, 1, 3}, .classes = 517, .scale = scale});
+  }
+  // Equal scores must stay exactly equal, or the error would grow with the length.
+  add(table, "long_level", Size::medium,
+      {.frames = {16'000}, .labels = {3}, .classes = 4, .edit = [](Sequence& s, int64_t) {
+         std::fill(s.scores.begin(), s.scores.end(), -1.375);
+       }});
   add(table, "long_uniform", Size::medium, {.frames = {16'000}, .labels = {3}, .classes = 4, .scale = 0});
   add_long(Size::large, 20'000, 4000, 1);
   add_long(Size::large, 20'000, 4000, 100);

@@ -25,12 +25,15 @@ void SupportMatrix::record(const Trial& trial, const std::string& thrown, bool l
   for (std::size_t i = 0; i < trial.calls.size(); ++i) {
     const Trial::CallRecord& call = trial.calls[i];
     const bool last = i + 1 == trial.calls.size();
-    const bool failed = (last ? trial.failures.size() : trial.calls[i + 1].failures_before) > call.failures_before;
+    const bool failed =
+        (last ? trial.failures.size() : trial.calls[i + 1].failures_before) > call.failures_before;
     if (failed || !last || thrown.empty()) {
-      for (const std::string& op : call.operators) note(op, call.dtype, failed ? Outcome::failed : Outcome::passed);
+      for (const std::string& op : call.operators)
+        note(op, call.dtype, failed ? Outcome::failed : Outcome::passed);
     }
     if (last && !thrown.empty())
-      note(thrown.substr(0, thrown.find(':')), call.dtype, lacks_kernel ? Outcome::declined : Outcome::failed);
+      note(thrown.substr(0, thrown.find(':')), call.dtype,
+           lacks_kernel ? Outcome::declined : Outcome::failed);
   }
 }
 
@@ -54,7 +57,8 @@ void SupportMatrix::print(Device device) const {
     for (const DType dtype : kAllDTypes) std::printf(" %8s", cell(op, device, dtype));
   }
   std::puts(
-      "\n\nnative, composed: passed, with its own kernel or with basic ones. partial: it declined some calls.\n"
+      "\n\nnative, composed: passed, with its own kernel or with basic ones. partial: it declined some "
+      "calls.\n"
       "untested: offered, but no case of this run reached it. -: the operator has no such dtype.\n");
 }
 

@@ -41,7 +41,9 @@ class ThreadCountScope {
 /// Records the operators that run while it lives, as one call of the trial.
 class CallRecorder {
  public:
-  CallRecorder(Trial& trial, DType dtype) : trial_(trial) { trial.calls.push_back({dtype, trial.failures.size()}); }
+  CallRecorder(Trial& trial, DType dtype) : trial_(trial) {
+    trial.calls.push_back({dtype, trial.failures.size()});
+  }
   CallRecorder(const CallRecorder&) = delete;
   CallRecorder& operator=(const CallRecorder&) = delete;
   ~CallRecorder() {
@@ -117,7 +119,7 @@ std::vector<Array> Trial::run_once(const std::vector<Input>& inputs, const std::
       continue;
     }
     expect(result.view().buffer == out[i].view().buffer && result.view().offset == out[i].view().offset,
- "the result is not `out`");
+           "the result is not `out`");
     auto [elements, stray_write] = buffers[home[i]]->read();
     if (stray_write) failures.push_back(text("result ", i, ": a write outside it, at offset ", *stray_write));
     elements.dtype = outputs[i].dtype;
@@ -140,9 +142,13 @@ std::vector<Array> Trial::run(const std::vector<Input>& inputs, const std::vecto
   for (const int threads : device == kCpu ? std::vector{2, 5} : std::vector{1}) {
     if (failures.size() > failures_before) break;
     set_num_threads(threads);
-    const auto again = run_once(inputs, outputs, call, threads == 2 ? GuardPage::after : GuardPage::before);
+    auto again = run_once(inputs, outputs, call, threads == 2 ? GuardPage::after : GuardPage::before);
     for (std::size_t i = 0; i < first.size(); ++i) {
       if (again[i].bits == first[i].bits) continue;
+      // Which of two NaNs a product keeps depends on the loop, and that on the result's alignment.
+      for (int64_t at = 0; again[i].shape == first[i].shape && at < first[i].size(); ++at) {
+        if (std::isnan(again[i][at]) && std::isnan(first[i][at])) again[i].bits[at] = first[i].bits[at];
+      }
       expect_same(text("result ", i, " when repeated with ", threads, " threads"), again[i], first[i]);
     }
   }

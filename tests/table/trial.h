@@ -57,7 +57,8 @@ class Trial {
   Trial(std::string_view seed, Device target) : device(target), random(seed) {}
 
   /// Makes the call several times, on the CPU with 1, 2 and 5 threads, the last two beside guard pages,
-  /// and returns its results. It is a failure if their bits vary, or if any byte but theirs changes.
+  /// and returns its results. It is a failure if their bits vary (other than from NaN to NaN), or if any byte
+  /// but theirs changes.
   std::vector<Array> run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                          const Call& call);
 

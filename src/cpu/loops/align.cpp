@@ -73,12 +73,13 @@ void run_tile(const AlignTile& given) {
   // past the last, which is still within a row.
   Doubles next_scores[kVectors];
   const auto first_of_two = [&](int64_t t) __attribute__((always_inline)) {
-    step(t, [&](int v) __attribute__((always_inline)) {
-      const Doubles even = load_frame_pairs<kWidth>(rows + v * kWidth, t);
-      const Doubles odd = load_frame_pairs<kWidth>(rows + v * kWidth + 1, t);
-      next_scores[v] = interleave<1>(even, odd);
-      return interleave<0>(even, odd);
-    });
+    step(
+        t, [&](int v) __attribute__((always_inline)) {
+          const Doubles even = load_frame_pairs<kWidth>(rows + v * kWidth, t);
+          const Doubles odd = load_frame_pairs<kWidth>(rows + v * kWidth + 1, t);
+          next_scores[v] = interleave<1>(even, odd);
+          return interleave<0>(even, odd);
+        });
   };
   int64_t t = 0;
   for (; t + 1 < tile.frames; t += 2) {

@@ -1,7 +1,7 @@
 #include "cpu/loops/copy.h"
 
-#include "cpu/loops/simd_memory.h"
 #include "cpu/loops/simd_transpose.h"
+#include "cpu/loops/streaming.h"
 
 namespace sternway::cpu {
 namespace STERNWAY_ISA {
@@ -17,7 +17,7 @@ constexpr int64_t kTransposedLines = 1024;
 template <class Move>
 STERNWAY_INLINE void for_each_run(const CopyRuns& runs, const Move& move) {
   const auto [source, target, rows, bytes, source_stride, target_stride, stream] = runs;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (int64_t row = 0; row < rows; ++row) {
     move(static_cast<char*>(target) + row * target_stride,
          static_cast<const char*>(source) + row * source_stride);
@@ -26,7 +26,7 @@ STERNWAY_INLINE void for_each_run(const CopyRuns& runs, const Move& move) {
 
 /// Runs of up to 2 * `Size` - 1 bytes take one move of fixed size, or two that overlap.
 template <int Size>
-void copy_short_runs(const CopyRuns& runs) {
+STERNWAY_INLINE void copy_short_runs(const CopyRuns& runs) {
   const int64_t rest = runs.bytes - Size;
   if (rest == 0) {
     for_each_run(runs, [](char* to, const char* from) { std::memcpy(to, from, Size); });
@@ -40,7 +40,7 @@ void copy_short_runs(const CopyRuns& runs) {
 }
 
 void stream_run(char* to, const char* from, int64_t bytes) {
-  auto done = static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(to) % kCacheLineBytes);
+  int64_t done = bytes_to_next_line(to);
   copy_few_bytes<kCacheLineBytes / 2, 1>(to, from, done);
   for (; done + kCacheLineBytes <= bytes; done += kCacheLineBytes) stream_line(to + done, from + done);
   copy_few_bytes<kCacheLineBytes / 2, 1>(to + done, from + done, bytes - done);
@@ -51,7 +51,10 @@ void copy_runs(const CopyRuns& runs) {
   const int64_t bytes = runs.bytes;
   if (bytes < 2 * kVectorBytes) return copy_short_runs<kVectorBytes>(runs);
   if (runs.stream && bytes >= kStreamedRunBytes) {
-    return for_each_run(runs, [bytes](char* to, const char* from) { stream_run(to, from, bytes); });
+    return for_each_run(runs, [bytes, next = runs.target_stride](char* to, const char* from) {
+      prefetch_shared_line(to, next + bytes);
+      stream_run(to, from, bytes);
+    });
   }
   if (bytes >= kLibraryCopyBytes) {
     return for_each_run(runs, [bytes](char* to, const char* from) { std::memcpy(to, from, bytes); });
@@ -72,6 +75,42 @@ void copy_runs(const CopyRuns& runs) {
     move_two(last);
   });
 }
+
+/// Many pieces are more streams than the hardware follows, so each visit asks for as much memory as it moves.
+template <bool Joins, int Rows>
+void visit_pieces(const NarrowPieces& given, int64_t row) {
+  const NarrowPieces job = given;
+  const int64_t stride = job.row_bytes;
+  char* const whole = job.whole + row * stride;
+  for (int64_t i = 0; i < job.count; ++i) {
+    const auto [data, bytes, start, rounded] = job.pieces[i];
+    char* const own = data + row * bytes;
+    for (int64_t at = 0; Rows > 1 && at < Rows * bytes; at += kCacheLineBytes) {
+      prefetch(own, 2 * Rows * bytes + at);
+      prefetch(whole, Rows * (stride + start) + at);
+    }
+    const int64_t moved = Rows > 1 ? rounded : bytes;
+    const CopyRuns runs = Joins ? CopyRuns{own, whole + start, Rows, moved, bytes, stride, false}
+                                : CopyRuns{whole + start, own, Rows, moved, stride, bytes, false};
+    if (moved < 2 * kVectorBytes) {
+      copy_short_runs<kVectorBytes>(runs);
+    } else {
+      copy_runs(CopyRuns(runs));
+    }
+  }
+}
+
+/// Every piece visits a few rows in turn, which stay in L1 meanwhile. Nothing may spill from the last row.
+template <bool Joins>
+void visit_rows(const NarrowPieces& job) {
+  int64_t row = job.first;
+  for (; job.row_bytes < 128 && row + 64 < job.end; row += 64) visit_pieces<Joins, 64>(job, row);
+  for (; job.row_bytes < 2048 && row + 16 < job.end; row += 16) visit_pieces<Joins, 16>(job, row);
+  for (; row + 8 < job.end; row += 8) visit_pieces<Joins, 8>(job, row);
+  for (; row < job.end; ++row) visit_pieces<Joins, 1>(job, row);
+}
+
+void copy_narrow_pieces(const NarrowPieces& job) { (job.joins ? visit_rows<true> : visit_rows<false>)(job); }
 
 /// target[i * target_stride + line] = source[line * source_stride + i] for i below `width`.
 template <class Word>
@@ -104,6 +143,9 @@ template <int Lines, int Blocks, class Word>
                                        int64_t target_stride, int64_t lines) {
   using V = Vector<Word, Lines>;
   constexpr int kBlock = kBlockLanes<V>;
+  // One strip in each cache line asks for the next line of each source line.
+  const bool looks_ahead =
+      reinterpret_cast<std::uintptr_t>(source) % kCacheLineBytes < Blocks * kBlock * sizeof(Word);
   for (int64_t step = 0; step < lines; step += Lines) {
     const int64_t line = min(step, lines - Lines);
     const Word* const from = source + line * source_stride;
@@ -117,6 +159,10 @@ template <int Lines, int Blocks, class Word>
       transpose_blocks(tile);
       STERNWAY_UNROLL
       for (int k = 0; k < kBlock; ++k) store_bits(to + (i + k) * target_stride, tile[k]);
+    }
+    if (looks_ahead) {
+      STERNWAY_UNROLL
+      for (int k = 0; k < Lines; ++k) prefetch(from, k * source_stride + kCacheLineBytes / sizeof(Word));
     }
     // The next strip's rows are too many and too short for the hardware to fetch ahead.
     if (step * sizeof(Word) % kCacheLineBytes == 0) {
@@ -231,6 +277,7 @@ void copy_plane(const CopyPlane& plane) {
 constexpr CopyLoops kLoops{{copy_plane<std::uint8_t>, copy_plane<std::uint16_t>, copy_plane<std::uint32_t>,
                             copy_plane<std::uint64_t>},
                            copy_runs,
+                           copy_narrow_pieces,
                            finish_streaming};
 
 }  // namespace

@@ -29,10 +29,32 @@ struct CopyRuns {
   bool stream;
 };
 
+/// A contiguous piece with one run of `bytes` in each row of a whole, `start` bytes into the row.
+struct NarrowPiece {
+  char* data;
+  std::int64_t bytes;
+  std::int64_t start;
+  /// `bytes`, or more if that makes a move of fixed size and still ends within the row. What spills over is
+  /// overwritten by the next piece of the whole, or by the next row of the piece.
+  std::int64_t rounded;
+};
+
+/// Copies rows [first, end) between a whole and its pieces, which are in the order of their starts.
+struct NarrowPieces {
+  char* whole;
+  std::int64_t row_bytes;
+  const NarrowPiece* pieces;
+  std::int64_t count;
+  std::int64_t first;
+  std::int64_t end;
+  bool joins;
+};
+
 struct CopyLoops {
   /// By the base-2 logarithm of the element size.
   void (*copy_plane[4])(const CopyPlane& plane);
   void (*copy_runs)(const CopyRuns& runs);
+  void (*copy_narrow_pieces)(const NarrowPieces& job);
   /// A thread that streamed must call this before another one reads the target.
   void (*finish_streaming)();
 };

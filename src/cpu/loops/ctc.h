@@ -4,9 +4,9 @@
 // has lanes. By class, a tile has its frames in the lanes; in the lattice, positions are in the lanes. A
 // transpose in registers turns one into the other, so nothing is gathered or scattered element by element.
 //
-// A weight takes two vectors, of mantissas and of integer exponents, and the states of a vector of positions
-// take four. The classes that a sequence needs are numbered as slots: all of them if they are few, or else
-// its own.
+// There are two routes. On that of ratios an emission is one float, relative to the blank's. On that of
+// exponents a weight takes two vectors, of mantissas and of integer exponents. The classes that a sequence
+// needs are numbered as slots: all of them if they are few, or else its own.
 #include <cstdint>
 
 #include "base/dispatch.h"
@@ -16,10 +16,16 @@ namespace sternway::cpu {
 /// Float's exp cannot be trusted with a score this far below its frame's best, so it gets the floor.
 inline constexpr double kDeepestScore = -0x1p20;
 
+/// The route of ratios takes no class that is likelier than the blank by more than this factor, and no label
+/// that is less likely by more.
+inline constexpr float kLargestRatio = 0x1p100F;
+
 template <class T>
 struct ScoreTile {
   const T* rows;
   std::int64_t row_stride;
+  /// How far on the rows to prefetch lie, when every class has a slot.
+  std::int64_t ahead;
   int frames;
   std::int64_t classes;
   /// Null when every class has the slot of its own number.
@@ -29,20 +35,20 @@ struct ScoreTile {
 
 template <class C>
 struct LatticeTile {
-  /// A weight per slot.
-  const C* emissions;
+  /// By slot.
+  C* emissions;
   int blank_slot;
   const std::int32_t* slot_of_position;
-  /// Per position, all bits set if a path may come straight from the label before it.
-  const C* skips;
+  /// Per position, whether a path may come straight from the label before it.
+  C* skips;
   C* states;
   int frames;
-  /// The vectors of positions that can be reached and can still finish.
+  /// The blocks of positions that can be reached and can still finish. For exponents a block is a vector.
   std::int64_t first;
   std::int64_t last;
-  /// [frames, last - first] weights: the forward label states. The forward loop takes null for "not needed".
+  /// The forward label states of those blocks at each frame. The forward loop takes null for "not needed".
   C* kept;
-  /// [last - first, lanes] weights of working space.
+  /// Working space: [last - first, lanes] weights, or for ratios a number per position that `start` sets.
   C* work;
 };
 
@@ -50,6 +56,21 @@ struct LatticeTile {
 struct TotalWeight {
   double mantissa;
   std::int64_t exponent;
+};
+
+/// The lattice of ratios, for one size of block. Sizes count floats per block.
+struct RatioLoops {
+  int positions;
+  int states_size;
+  int kept_size;
+  /// Sets the skips and the first forward states of a tile that has `all` blocks.
+  void (*start)(const LatticeTile<float>& all);
+  /// False if a ratio or a state is out of range.
+  bool (*forward)(const LatticeTile<float>& tile);
+  /// Returns the weight of all paths, and sets the last backward states.
+  TotalWeight (*turn)(const LatticeTile<float>& all, const float* forward_states, std::int64_t labels);
+  /// Also makes a vector of posteriors for each of `slots`. False if they are not finite.
+  bool (*backward)(const LatticeTile<float>& tile, float* posteriors, int slots);
 };
 
 /// A gradient row that is still to be written: `factor` times what `ScoreRow::work` holds.
@@ -66,18 +87,39 @@ struct ScoreRow {
   /// The row that comes next, for prefetching.
   const T* next;
   std::int64_t classes;
-  /// Null for the loss alone; the rest is only for the gradient.
+  /// Room for the row and a vector more. Null for the loss alone; the rest is only for the gradient.
+  Compute<T>* work = nullptr;
+  /// If null, `softmax_row` leaves the row in `work` for `finish_row`.
   T* grad = nullptr;
   Compute<T> scale = 0;
   const std::int32_t* class_of_slot = nullptr;
   int slots = 0;
   /// This frame's lane of the first slot's vector.
   const Compute<T>* posteriors = nullptr;
-  /// Room for the row and a vector more.
-  Compute<T>* work = nullptr;
   /// If given, `softmax_row` leaves its row here, and writes the one that it finds past the cache as it
   /// computes.
   LateRow<T>* late = nullptr;
+};
+
+/// Rows of a gradient that are each multiplied by their sequence's factor, or zeroed if they are padding.
+template <class T>
+struct ScaledRows {
+  const T* source;
+  std::int64_t source_stride;
+  /// May be the source.
+  T* target;
+  std::int64_t target_stride;
+  std::int64_t rows;
+  std::int64_t classes;
+  struct Sequence {
+    Compute<T> factor;
+    std::int64_t frames;
+  };
+  /// Of the first row. The others are the same frame of the next sequences, or else the next frames.
+  const Sequence* sequence;
+  std::int64_t frame;
+  bool across_sequences;
+  bool streams;
 };
 
 /// sum is that of exp(score - max): NaN if the row has NaN or +inf, and 0 if it is all -inf.
@@ -105,14 +147,24 @@ struct CtcLoops {
   void (*backward)(const LatticeTile<C>& tile, TotalWeight total, C* posteriors, int slots);
 
   /// For a tile with a slot for every class. Null `sums` leave the softmax out of the gradient.
-  void (*write_tile)(const C* emissions, const C* sums, const C* posteriors, C scale, T* grad,
-                     std::int64_t grad_stride, int frames, int classes);
+  using WriteTile = void (*)(const C* emissions, const C* sums, const C* posteriors, C scale, T* grad,
+                             std::int64_t grad_stride, std::int64_t ahead, int frames, int classes);
+  WriteTile write_tile;
+
+  /// The route of ratios, which doubles do not have. Like `emit` with the blank's score as the shift; false
+  /// if a score is out of range.
+  bool (*emit_ratios)(const ScoreTile<T>& tile, int blank_slot, C* emissions, C* shifts, C* sums);
+  const RatioLoops& (*ratio_lattice)(std::int64_t labels);
+  WriteTile write_ratio_tile;
+
   /// The gradient is scale * (softmax - posterior).
   RowNorm (*softmax_row)(const ScoreRow<T>& row);
+  /// With `late` it writes past the cache, at once; `write_late` must still follow the last row.
+  void (*finish_row)(const ScoreRow<T>& row, double sum);
   /// The gradient is scale * -posterior; the sum is NaN or 1.
   RowNorm (*plain_row)(const ScoreRow<T>& row);
 
-  void (*scale_row)(const T* source, T* target, std::int64_t count, C factor);
+  void (*scale_rows)(const ScaledRows<T>& job);
   void (*write_late)(const LateRow<T>& late, const C* work, std::int64_t classes);
   double (*value_of)(const T* score);
 };

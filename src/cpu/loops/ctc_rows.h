@@ -4,7 +4,7 @@
 // once.
 #include "cpu/loops/ctc.h"
 #include "cpu/loops/simd_math.h"
-#include "cpu/loops/simd_memory.h"
+#include "cpu/loops/streaming.h"
 
 namespace sternway::cpu::STERNWAY_ISA {
 
@@ -37,37 +37,16 @@ struct Rows {
     return largest > -kInfinity<C> ? largest : 0;
   }
 
-  /// Writes a `LateRow` in whole cache lines, each before `work` is overwritten there.
-  class LateWriter {
-   public:
-    STERNWAY_INLINE LateWriter(const LateRow<T>& late, const C* work, int64_t count)
-        : late_(late), work_(work) {
-      if (late.grad == nullptr) return;
-      done_ = min<int64_t>(-reinterpret_cast<std::uintptr_t>(late.grad) % kCacheLineBytes / sizeof(T), count);
-      end_ = count - (count - done_) % kLineElements;
-      scale(work, late.grad, done_, late.factor);
-      scale(work + end_, late.grad + end_, count - end_, late.factor);
-    }
-
-    STERNWAY_INLINE void write_up_to(int64_t element) {
-      for (; done_ < min(element, end_); done_ += kLineElements) {
-        alignas(kCacheLineBytes) T line[kLineElements];
-        STERNWAY_UNROLL
-        for (int i = 0; i < kLineElements; i += kWidth)
-          store(line + i, load(work_ + done_ + i) * late_.factor);
-        stream_line(reinterpret_cast<char*>(late_.grad + done_), reinterpret_cast<const char*>(line));
-      }
-    }
-
-   private:
-    LateRow<T> late_;
-    const C* work_;
-    int64_t done_ = 0;
-    int64_t end_ = 0;
-  };
+  template <class Source>
+  STERNWAY_INLINE static auto stream_of(const LateRow<T>& late, const Source* work, int64_t count) {
+    const auto source = [work, factor = late.factor](int64_t at) {
+      return narrow<T>(load(work + at) * factor);
+    };
+    return RowStream(late.grad, count, source);
+  }
 
   static void write_late(const LateRow<T>& late, const C* work, int64_t count) {
-    LateWriter(late, work, count).write_up_to(count);
+    stream_of(late, work, count).write_up_to(count);
     finish_streaming();
   }
 
@@ -80,7 +59,8 @@ struct Rows {
     const T* const grad = row.late == nullptr ? row.grad : nullptr;
     C* const work = row.work;
     const int64_t count = row.classes;
-    LateWriter writer(row.late != nullptr ? *row.late : LateRow<T>{nullptr, 0}, work, count);
+    // Each line of the late row goes out before `work` is overwritten there.
+    auto writer = stream_of(row.late != nullptr ? *row.late : LateRow<T>{nullptr, 0}, work, count);
     double total = 0;
     for (int64_t i = 0; i < count;) {
       const int64_t end = min(count, i + kBlock);
@@ -88,11 +68,11 @@ struct Rows {
       for (; i + kStep <= end; i += kStep) {
         prefetch_step(next, i);
         if (Keep && grad != nullptr) prefetch_step(grad, i);
-        if constexpr (Keep) writer.write_up_to(i + kStep);
         V terms[kTogether];
         STERNWAY_UNROLL
         for (int k = 0; k < kTogether; ++k) terms[k] = load(scores + i + k * kWidth) - shift;
         exp_nonpositive(terms);
+        if constexpr (Keep) writer.template keep_ahead<kStep>(i);
         STERNWAY_UNROLL
         for (int k = 0; Keep && k < kTogether; ++k) store(work + i + k * kWidth, terms[k]);
         sum += (terms[0] + terms[1]) + (terms[2] + terms[3]);
@@ -109,30 +89,76 @@ struct Rows {
     return total;
   }
 
+  /// The last vector overlaps the one before, so in place it has to be read first. `ahead` is how far on both
+  /// rows are prefetched.
   template <class Source>
-  static void scale(const Source* source, T* target, int64_t count, C factor) {
+  STERNWAY_INLINE static void scale(const Source* source, T* target, int64_t count, C factor,
+                                    int64_t ahead = 0) {
+    if (count < kWidth) return store_partial(target, load_partial(source, count) * factor, count);
+    const int64_t last = count - kWidth;
+    const V tail = load(source + last) * factor;
     int64_t i = 0;
-#pragma GCC unroll 4
-    for (; i + kWidth <= count; i += kWidth) store(target + i, load(source + i) * factor);
-    if (i < count) store_partial(target + i, load_partial(source + i, count - i) * factor, count - i);
+    for (; i + kLineElements <= last; i += kLineElements) {
+      prefetch(source, i + ahead);
+      prefetch(target, i + ahead);
+      STERNWAY_UNROLL
+      for (int k = 0; k < kLineElements; k += kWidth) store(target + i + k, load(source + i + k) * factor);
+    }
+    prefetch(source, last + ahead);
+    prefetch(target, last + ahead);
+    for (; i < last; i += kWidth) store(target + i, load(source + i) * factor);
+    store(target + last, tail);
+  }
+
+  static void scale_rows(const ScaledRows<T>& given) {
+    constexpr int64_t kAhead = 2048 / sizeof(T);
+    const ScaledRows<T> job = given;
+    const int64_t count = job.classes;
+    const bool streams = job.streams && suits_streaming(job.target, count, job.target_stride);
+    for (int64_t row = 0; row < job.rows; ++row) {
+      const auto [factor, frames] = job.sequence[job.across_sequences ? row : 0];
+      const T* const source = job.source + row * job.source_stride;
+      T* const target = job.target + row * job.target_stride;
+      if (job.frame + (job.across_sequences ? 0 : row) >= frames) {
+        std::memset(static_cast<void*>(target), 0, static_cast<std::size_t>(count) * sizeof(T));
+      } else if (streams) {
+        prefetch_shared_line(target, job.target_stride + count);
+        stream_of({target, factor}, source, count).write_up_to(count);
+      } else if (source != target || factor != 1) {
+        scale(source, target, count, factor, kAhead);
+      }
+    }
+    if (streams) finish_streaming();
   }
 
   static double value_of(const T* score) { return load_partial(score, 1)[0]; }
 
+  /// Takes the posteriors from the exponentials in `work`, and returns what makes those the gradient.
+  STERNWAY_INLINE static C subtract_posteriors(const ScoreRow<T>& row, double sum) {
+    C* const work = row.work;
+    const std::int32_t* const classes = row.class_of_slot;
+    const C* const posteriors = row.posteriors;
+    for (int slot = 0, slots = row.slots; slot < slots; ++slot)
+      work[classes[slot]] -= posteriors[slot * kWidth] * static_cast<C>(sum);
+    return static_cast<C>(row.scale / sum);
+  }
+
   static RowNorm softmax_row(const ScoreRow<T>& row) {
     const C shift = max_of(row.scores, row.classes);
-    if (row.grad == nullptr) return {shift, sum_of_exp<false>(row, shift)};
+    if (row.work == nullptr) return {shift, sum_of_exp<false>(row, shift)};
     const double sum = sum_of_exp<true>(row, shift);
-    for (int slot = 0; slot < row.slots; ++slot) {
-      row.work[row.class_of_slot[slot]] -= row.posteriors[slot * kWidth] * static_cast<C>(sum);
-    }
-    const auto factor = static_cast<C>(row.scale / sum);
     if (row.late != nullptr) {
-      *row.late = {row.grad, factor};
-    } else {
-      scale(row.work, row.grad, row.classes, factor);
+      *row.late = {row.grad, subtract_posteriors(row, sum)};
+    } else if (row.grad != nullptr) {
+      finish_row(row, sum);
     }
     return {shift, sum};
+  }
+
+  static void finish_row(const ScoreRow<T>& row, double sum) {
+    const C factor = subtract_posteriors(row, sum);
+    if (row.late == nullptr) return scale(row.work, row.grad, row.classes, factor);
+    stream_of({row.grad, factor}, row.work, row.classes).write_up_to(row.classes);
   }
 
   static RowNorm plain_row(const ScoreRow<T>& row) {

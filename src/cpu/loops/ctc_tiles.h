@@ -10,13 +10,11 @@ namespace sternway::cpu::STERNWAY_ISA {
 /// x - n * kLn2High, exactly, for any n that `kDeepestScore` allows.
 template <class C>
 STERNWAY_INLINE Vector<C> less_ln2_high(Vector<C> x, Vector<C> n) {
-#if !defined(__AVX2__) && !defined(__aarch64__)
-  // Here `fma` rounds its product, so the constant goes in parts of three bits.
-  if constexpr (std::is_same_v<C, float>) {
+  // Where `fma` rounds its product, so the constant goes in parts of three bits.
+  if constexpr (!kFmaIsFused && std::is_same_v<C, float>) {
     static_assert(Format<C>::kLn2High == 0.75F - 0x7p-7F - 0x1p-9F);
     return x - n * 0.75F + n * 0x7p-7F + n * 0x1p-9F;
   }
-#endif
   return fma(n, broadcast<Vector<C>>(-Format<C>::kLn2High), x);
 }
 
@@ -85,6 +83,41 @@ bool exponentiate_slots(Weights<C>* slots, int count, C* shifts, C* sums) {
   return !all_lanes(deep == 0);
 }
 
+/// What turns scores into ratios to the blank's exp(score). Exponents are subtracted rather than scores,
+/// whose difference would be rounded, and mantissas are divided, so that an equal score gives exactly 1.
+class BlankRatios {
+ public:
+  STERNWAY_INLINE explicit BlankRatios(Floats blank) : highest_(blank + 80) {
+    Floats factor[1] = {blank};
+    Floats rounded[1];
+    split_exp(factor, rounded, broadcast<Floats>(kRounder<float>));
+    const Floats zero_exponent = rounded[0] - (kRounder<float> + Format<float>::kExponentBias);
+    mantissa_ = factor[0];
+    rounder_ = kRounder<float> - zero_exponent;
+    lowest_ = zero_exponent * static_cast<float>(kLn2);
+  }
+
+  /// Returns their sum. A ratio below 2^-126 becomes 0, and one far above `kLargestRatio` is cut short.
+  template <int N>
+  STERNWAY_INLINE Floats replace(Floats* scores) const {
+    Floats factors[N];
+    Floats rounded[N];
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) factors[i] = min(highest_, max(lowest_, scores[i]));
+    split_exp(factors, rounded, rounder_);
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i)
+      scores[i] = factors[i] = factors[i] / mantissa_ * power_of_two<Floats>(rounded[i]);
+    return sum_of(factors);
+  }
+
+ private:
+  Floats highest_;
+  Floats lowest_;
+  Floats mantissa_;
+  Floats rounder_;
+};
+
 template <class T>
 struct Tiles {
   using C = Compute<T>;
@@ -93,39 +126,54 @@ struct Tiles {
   static constexpr int kWidth = kLanes<C>;
   static constexpr int kLineElements = kCacheLineBytes / sizeof(T);
 
-  STERNWAY_INLINE static void prefetch_rows(const T* rows, int64_t stride, int64_t first_row,
-                                            int64_t classes) {
-    for (int f = 0; f < kWidth; ++f) {
-      for (int64_t i = 0; i < classes; i += kLineElements) prefetch(rows, (first_row + f) * stride + i);
-      prefetch(rows, (first_row + f) * stride + classes - 1);
-    }
+  /// Whether the vector of classes from `next` on is the one to prefetch a cache line for.
+  STERNWAY_INLINE static bool starts_line(int next, int classes) {
+    return next % kLineElements == 0 || next + kWidth >= classes;
   }
 
+  /// A slot is a vector or a weight, and its scores go where it starts.
+  template <class Slot>
+  STERNWAY_INLINE static V& scores_in(Slot& slot) {
+    return reinterpret_cast<V&>(slot);
+  }
+  STERNWAY_INLINE static V value_of(V slot) { return slot; }
+  STERNWAY_INLINE static V value_of(const W& slot) { return slot.in_units_of(IntsOf<V>{}); }
+
   /// Lanes past the last frame repeat it. The last vector of classes overlaps the one before.
-  static void load_all_classes(const ScoreTile<T>& tile, W* slots) {
-    prefetch_rows(tile.rows, tile.row_stride, 2 * kWidth, tile.classes);
+  template <class Slot>
+  static void load_all_classes(const ScoreTile<T>& tile, Slot* slots) {
     const T* rows[kWidth];
-    for (int f = 0; f < kWidth; ++f)
-      rows[f] = tile.rows + (f < tile.frames ? f : tile.frames - 1) * tile.row_stride;
+    STERNWAY_UNROLL
+    for (int f = 0; f < kWidth; ++f) rows[f] = tile.rows + min(f, tile.frames - 1) * tile.row_stride;
+    const int64_t ahead = tile.ahead;
     V square[kWidth];
     const int classes = tile.slots;
     if (classes < kWidth) {
-      for (int f = 0; f < kWidth; ++f) square[f] = load_partial(rows[f], classes);
+      for (int f = 0; f < kWidth; ++f) {
+        prefetch(rows[f], ahead);
+        square[f] = load_partial(rows[f], classes);
+      }
       transpose(square);
-      for (int i = 0; i < classes; ++i) slots[i].mantissa = square[i];
+      for (int i = 0; i < classes; ++i) scores_in(slots[i]) = square[i];
       return;
     }
     for (int next = 0; next < classes; next += kWidth) {
-      const int first = min(next, classes - kWidth);
+      const int64_t first = min(next, classes - kWidth);
+      if (starts_line(next, classes)) {
+        STERNWAY_UNROLL
+        for (int f = 0; f < kWidth; ++f)
+          prefetch(rows[f], ahead + (next + kWidth < classes ? next : classes - 1));
+      }
       STERNWAY_UNROLL
       for (int f = 0; f < kWidth; ++f) square[f] = load(rows[f] + first);
       transpose(square);
       STERNWAY_UNROLL
-      for (int i = 0; i < kWidth; ++i) slots[first + i].mantissa = square[i];
+      for (int i = 0; i < kWidth; ++i) scores_in(slots[first + i]) = square[i];
     }
   }
 
-  static void load_own_classes(const ScoreTile<T>& tile, W* slots) {
+  template <class Slot>
+  static void load_own_classes(const ScoreTile<T>& tile, Slot* slots) {
     constexpr int kRowsAhead = 3;
     const int count = tile.slots;
     const std::int32_t* const classes = tile.class_of_slot;
@@ -139,39 +187,73 @@ struct Tiles {
     }
     if constexpr (kIsHalf<T>) {
       for (int slot = 0; slot < count; ++slot)
-        slots[slot].mantissa = load(reinterpret_cast<const T*>(slots + slot));
+        scores_in(slots[slot]) = load(reinterpret_cast<const T*>(slots + slot));
     }
   }
 
+  template <class Slot>
+  STERNWAY_INLINE static void load_scores(const ScoreTile<T>& tile, Slot* slots) {
+    (tile.class_of_slot == nullptr ? load_all_classes<Slot> : load_own_classes<Slot>)(tile, slots);
+  }
+
   static bool emit(const ScoreTile<T>& tile, C* emissions, C* shifts, C* sums) {
-    (tile.class_of_slot == nullptr ? load_all_classes : load_own_classes)(tile, as_weights(emissions));
+    load_scores(tile, as_weights(emissions));
     return exponentiate_slots(as_weights(emissions), tile.slots, shifts, sums);
   }
 
+  static bool emit_ratios(const ScoreTile<T>& tile, int blank_slot, float* emissions, float* shifts,
+                          float* sums) {
+    constexpr int kTogether = 4;
+    constexpr float kLargestScore = 4096;  // well within the range of `split_exp`
+    auto* const slots = reinterpret_cast<Floats*>(emissions);
+    load_scores(tile, slots);
+    const Floats blank = slots[blank_slot];
+    if (!all_lanes(abs(blank) < kLargestScore)) return false;
+    const BlankRatios ratios(blank);
+    Floats sum{};
+    const int count = tile.slots;
+    int slot = 0;
+    for (; slot + kTogether <= count; slot += kTogether) sum += ratios.replace<kTogether>(slots + slot);
+    for (; slot < count; ++slot) sum += ratios.replace<1>(slots + slot);
+    store_bits(shifts, blank);
+    store_bits(sums, sum);
+    return all_lanes(sum < kLargestRatio);
+  }
+
+  template <class Slot>
   static void write_tile(const C* emissions, const C* sums, const C* posteriors, C scale, T* grad,
-                         int64_t stride, int frames, int classes) {
-    prefetch_rows(grad, stride, -2 * kWidth, classes);
+                         int64_t stride, int64_t ahead, int frames, int classes) {
+    // Lanes past the last frame are written to its row, before it is.
+    T* rows[kWidth];
+    STERNWAY_UNROLL
+    for (int f = 0; f < kWidth; ++f) rows[f] = grad + min(f, frames - 1) * stride;
     const V normaliser = sums != nullptr ? 1 / load(sums) : V{};
-    const auto gradient = [&](int slot) {
-      const V probability = as_weights(emissions)[slot].in_units_of(IntsOf<V>{});
+    const auto gradient = [&](int64_t slot) {
+      const V probability = value_of(reinterpret_cast<const Slot*>(emissions)[slot]);
       return fma(probability, normaliser, -load(posteriors + slot * kWidth)) * scale;
     };
     V square[kWidth];
     if (classes < kWidth) {
       for (int i = 0; i < kWidth; ++i) square[i] = i < classes ? gradient(i) : V{};
       transpose(square);
-      for (int f = 0; f < frames; ++f) store_partial(grad + f * stride, square[f], classes);
+      for (int f = 0; f < frames; ++f) {
+        prefetch(rows[f], ahead);
+        store_partial(rows[f], square[f], classes);
+      }
       return;
     }
     for (int next = 0; next < classes; next += kWidth) {
-      const int first = min(next, classes - kWidth);
+      const int64_t first = min(next, classes - kWidth);
+      if (starts_line(next, classes)) {
+        STERNWAY_UNROLL
+        for (int f = 0; f < kWidth; ++f)
+          prefetch(rows[f], ahead + (next + kWidth < classes ? next : classes - 1));
+      }
       STERNWAY_UNROLL
       for (int i = 0; i < kWidth; ++i) square[i] = gradient(first + i);
       transpose(square);
       STERNWAY_UNROLL
-      for (int f = 0; f < kWidth; ++f) {
-        if (f < frames) store(grad + f * stride + first, square[f]);
-      }
+      for (int f = kWidth - 1; f >= 0; --f) store(rows[f] + first, square[f]);
     }
   }
 };

@@ -77,7 +77,8 @@ STERNWAY_INLINE Peak peak_of(const Real* row, int64_t classes) {
   int64_t i = kGroupClasses;
   for (; i + kGroupClasses <= classes; i += kGroupClasses) {
     STERNWAY_UNROLL
-    for (int line = 0; line < kGroupClasses; line += kLineScores<Real>) prefetch(row, i + line + kScoresAhead);
+    for (int line = 0; line < kGroupClasses; line += kLineScores<Real>)
+      prefetch(row, i + line + kScoresAhead);
     add({row + i, kGroupClasses});
   }
   if (i < classes) add({row + i, classes - i});

@@ -15,6 +15,8 @@ struct ExpLines {
   const T* y;
   const T* g;
   bool per_line;
+  /// Write x_grad past the cache.
+  bool streams;
 };
 
 template <class T>

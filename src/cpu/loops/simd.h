@@ -98,6 +98,17 @@ STERNWAY_INLINE Vector<int64_t, kLanesOf<V>> widen_int32(V v) {
   return convert_lanes<int64_t>(v);
 }
 
+/// `convert_lanes` to double, for the same reason.
+template <class V>
+STERNWAY_INLINE Vector<double, kLanesOf<V>> widen_floats(V v) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(V) == 32) return _mm512_cvtps_pd(v);
+#elif defined(__AVX2__)
+  if constexpr (sizeof(V) == 16) return _mm256_cvtps_pd(v);
+#endif
+  return convert_lanes<double>(v);
+}
+
 template <class V>
 STERNWAY_INLINE V broadcast(Lane<V> value) {
   return value - V{};  // subtracting zero, unlike adding it, keeps -0
@@ -210,7 +221,13 @@ STERNWAY_INLINE V min(V a, V b) {
   return a < b ? a : b;
 }
 
-/// a * b + c, rounded once except on the baseline.
+#if defined(__AVX2__) || defined(__aarch64__)
+inline constexpr bool kFmaIsFused = true;
+#else
+inline constexpr bool kFmaIsFused = false;
+#endif
+
+/// a * b + c, rounded once if `kFmaIsFused`.
 template <class V>
 STERNWAY_INLINE V fma(V a, V b, V c) {
   if constexpr (kIsPair<V>) {
@@ -281,6 +298,17 @@ STERNWAY_INLINE Lane<V> reduce_max(V v) {
 template <class V>
 STERNWAY_INLINE Lane<V> reduce_sum(V v) {
   return reduce(v, Plus());
+}
+
+/// The sum of one or four vectors, as a tree.
+template <class V, int N>
+STERNWAY_INLINE V sum_of(const V (&v)[N]) {
+  if constexpr (N == 1) {
+    return v[0];
+  } else {
+    static_assert(N == 4);
+    return (v[0] + v[1]) + (v[2] + v[3]);
+  }
 }
 
 /// True if a comparison gave true in every lane.

@@ -1,6 +1,7 @@
 #pragma once
 
 // exp and log of float and double vectors. NaN always gives NaN. tests/cpu_math_test.cpp checks the bounds.
+#include "base/logarithms.h"
 #include "cpu/loops/simd.h"
 
 namespace sternway::cpu::STERNWAY_ISA {
@@ -48,33 +49,36 @@ struct Format<double> {
 template <class Real>
 inline constexpr Real kInfinity = static_cast<Real>(__builtin_inf());
 
-inline constexpr double kLn2 = 0.6931471805599453;
-
 /// Adding this to a number of small magnitude rounds it, and leaves the integer in the low bits of the sum.
 template <class Real>
 inline constexpr Real kRounder = static_cast<Real>(3ULL << (Format<Real>::kMantissaBits - 1));
 
 /// Splits exp(x) into a factor in [0.70, 1.42], which replaces x, and 2^n, where `rounded` becomes
-/// kRounder + Offset + n. For |n| < 2^15. Each step is taken for all `N` vectors before the next, since the
-/// chain of one is longer than a CPU looks ahead.
-template <int Offset, int N, class V>
-STERNWAY_INLINE void split_exp(V (&x)[N], V (&rounded)[N]) {
+/// rounder + n and `rounder` is kRounder plus a whole number. For |n| < 2^15. Each step is taken for all `N`
+/// vectors before the next, since the chain of one is longer than a CPU looks ahead.
+///
+/// With `Rounded`, n * ln(2) comes off a float in one step. That costs 2.8e-9 * |x| of the result, where the
+/// rounding of a computed x has cost 6e-8 * |x| already.
+template <bool Rounded = false, int N, class V>
+STERNWAY_INLINE void split_exp(V (&x)[N], V (&rounded)[N], V rounder) {
   using Real = Lane<V>;
   using F = Format<Real>;
   V n[N];
   V series[N];
-  const V rounder = shared_constant<N, V>(kRounder<Real> + Offset);
   V c = shared_constant<N, V>(static_cast<Real>(1 / kLn2));
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) rounded[i] = fma(x[i], c, rounder);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) n[i] = rounded[i] - rounder;
-  c = shared_constant<N, V>(-F::kLn2High);
+  constexpr bool kOneStep = Rounded && kFmaIsFused && std::is_same_v<Real, float>;
+  c = shared_constant<N, V>(kOneStep ? static_cast<Real>(-kLn2) : -F::kLn2High);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) x[i] = fma(n[i], c, x[i]);
-  c = shared_constant<N, V>(-F::kLn2Low);
-  STERNWAY_UNROLL
-  for (int i = 0; i < N; ++i) x[i] = fma(n[i], c, x[i]);
+  if constexpr (!kOneStep) {
+    c = shared_constant<N, V>(-F::kLn2Low);
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) x[i] = fma(n[i], c, x[i]);
+  }
   c = shared_constant<N, V>(F::kExpSeries[0]);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) series[i] = c;
@@ -95,8 +99,8 @@ STERNWAY_INLINE V power_of_two(Bits biased) {
   return bits_as<V>(bits_as<BitsOf<V>>(biased) << Format<Lane<V>>::kMantissaBits);
 }
 
-/// Replaces each x <= 0 by exp(x) * 2^Scale, within 3 ULP while that is a normal number; exact for 0.
-/// Anything below, -inf included, goes to exactly 0 within a factor of two.
+/// Replaces each x <= 0 by exp(x) * 2^Scale, within 3 + |x| / 20 ULP while that is a normal number; exact for
+/// 0. Anything below, -inf included, goes to exactly 0 within a factor of two.
 template <int Scale = 0, int N, class V>
 STERNWAY_INLINE void exp_nonpositive(V (&x)[N]) {
   constexpr int kOffset = Format<Lane<V>>::kExponentBias + Scale;
@@ -104,7 +108,7 @@ STERNWAY_INLINE void exp_nonpositive(V (&x)[N]) {
   const V lowest = shared_constant<N, V>(static_cast<Lane<V>>(-kOffset * kLn2));
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) x[i] = max(lowest, x[i]);
-  split_exp<kOffset>(x, rounded);
+  split_exp<true>(x, rounded, shared_constant<N, V>(kRounder<Lane<V>> + kOffset));
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) x[i] *= power_of_two<V>(rounded[i]);
 }
@@ -125,7 +129,7 @@ STERNWAY_INLINE V exp(V x) {
   V factor[1] = {min(limit, max(-limit, x))};
   V rounded[1];
   constexpr int kOffset = 2 * F::kExponentBias;
-  split_exp<kOffset>(factor, rounded);
+  split_exp(factor, rounded, broadcast<V>(kRounder<Real> + kOffset));
 #if defined(__AVX512F__)
   // scalef turns NaN into a number only for an infinite exponent, which the limit rules out.
   const V n = rounded[0] - (kRounder<Real> + kOffset);

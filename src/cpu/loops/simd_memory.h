@@ -12,9 +12,6 @@ using VectorFor = Vector<Compute<T>>;
 template <class T>
 inline constexpr int kLanesFor = kLanes<Compute<T>>;
 
-template <class T>
-inline constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
-
 using HalfBits = Vector<std::uint16_t, kLanes<float>>;
 using FloatBits = BitsOf<Floats>;
 
@@ -218,36 +215,16 @@ STERNWAY_INLINE void store_partial(T* target, VectorFor<T> v, int64_t count) {
   store_bits_partial(target, narrow<T>(v), count);
 }
 
+STERNWAY_INLINE void prefetch_address(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
+  // GCC takes a function or lambda that only prefetches for one without effects, and drops the call.
+  asm volatile("");
+}
+
 /// Asks for the cache line `offset` elements from `base`, which may lie outside any buffer.
 template <class T>
 STERNWAY_INLINE void prefetch(const T* base, int64_t offset = 0) {
-  const auto address =
-      reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset) * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<const void*>(address));
-}
-
-/// Copies one cache line to an aligned `target` without reading that first or keeping it in the cache.
-STERNWAY_INLINE void stream_line(char* target, const char* source) {
-#if defined(__AVX512F__)
-  _mm512_stream_si512(reinterpret_cast<__m512i*>(target), load_bits<__m512i>(source));
-#elif defined(__AVX2__)
-  for (int i = 0; i < kCacheLineBytes; i += 32) {
-    _mm256_stream_si256(reinterpret_cast<__m256i*>(target + i), load_bits<__m256i>(source + i));
-  }
-#elif defined(__SSE2__)
-  for (int i = 0; i < kCacheLineBytes; i += 16) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(target + i), load_bits<__m128i>(source + i));
-  }
-#else
-  std::memcpy(target, source, kCacheLineBytes);
-#endif
-}
-
-/// Orders streamed lines before later stores, so that another thread sees them.
-STERNWAY_INLINE void finish_streaming() {
-#if defined(__SSE2__)
-  _mm_sfence();
-#endif
+  prefetch_address(reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset) * sizeof(T));
 }
 
 }  // namespace sternway::cpu::STERNWAY_ISA

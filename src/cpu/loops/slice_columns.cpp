@@ -21,11 +21,19 @@ class Columns {
  private:
   STERNWAY_INLINE explicit Columns(const SliceBlock& block)
       : rule_(block),
-        cache_(static_cast<V*>(block.cache)),
         lines_(block.length),
         width_(block.slices),
         vectors_((width_ + kStep - 1) / kStep),
-        x_ahead_(block.x_ahead) {}
+        x_ahead_(block.x_ahead),
+        streams_(Rule::kWrites && block.streams && fills_lines(rule_.y(0, 0), width_, block.y_stride)),
+        cache_(static_cast<Real*>(block.cache)),
+        cache_stride_(vectors_ * kStep) {
+    // A tile, the next one, the terms and the result would not all fit in L2.
+    if (std::is_same_v<T, Real> && block.result_is_apart && !streams_) {
+      cache_ = static_cast<Real*>(block.y);
+      cache_stride_ = block.y_stride;
+    }
+  }
 
   /// The last vector of a line overlaps the one before.
   STERNWAY_INLINE int64_t start_of(int64_t vector) const { return min(vector * kStep, width_ - kStep); }
@@ -36,7 +44,10 @@ class Columns {
       // Past the end the last line is taken again, which changes no maximum.
       const auto start = [&](int i) { return rule_.x(min(line + i, lines_ - 1), 0); };
       const T* const x[4] = {start(0), start(1), start(2), start(3)};
+      // Part of the tile has left L2 again since it was fetched.
+      auto next = rule_.template look_ahead_in_x<4>(line + 2 * kLinesAhead, 0, width_);
       for (int64_t vector = 0; vector < vectors_; ++vector) {
+        next.step();
         const int64_t at = start_of(vector);
         const V best = max(max(load(x[0] + at), load(x[1] + at)), max(load(x[2] + at), load(x[3] + at)));
         maxima[vector] = max(best, maxima[vector]);
@@ -50,38 +61,49 @@ class Columns {
     const Rule rule = rule_.from_line(line);
     const int64_t vectors = vectors_;
     const int64_t last = width_ - kStep;
-    const int64_t ahead = x_ahead_;
-    const bool adjoin = rule.lines_adjoin(width_);
-    V* const cache = cache_ + line * vectors;
+    const int64_t stride = cache_stride_;
+    Real* const cache = cache_ + (Rule::kCaches ? line * stride : 0);
+    // A gradient has read its tile only once by the end of this pass, so it looks no further than a few
+    // lines.
+    auto next_x = rule.template look_ahead_in_x<N>(Rule::kShifts ? 0 : kLinesAhead,
+                                                   Rule::kShifts ? x_ahead_ : 0, width_);
+    auto next_g = rule.template look_ahead_in_g<N>(kLinesAhead, width_);
+    const bool fetches_y = Rule::kWrites && !streams_;
+    auto next_y = rule.template look_ahead_in_y<N>(Rule::kCaches ? kLinesAhead : 0, width_);
     for (int64_t vector = 0; vector < vectors; ++vector) {
       const int64_t at = min(vector * kStep, last);
-      if constexpr (Rule::kShifts) {
-        Rule::template for_part<N>(adjoin, vector, [&](int64_t own, int64_t place) {
-          rule.prefetch_inputs(own, place + ahead, 0);
-          rule.prefetch_result(own, place);
-        });
-      } else if (!adjoin && vector * kStep % Rule::kLineElements == 0) {
-        rule.prefetch_inputs(kLinesAhead, at, at);
-        rule.prefetch_result(0, at);
-      }
+      next_x.step();
+      if constexpr (!Rule::kShifts) next_g.step();
+      if (fetches_y) next_y.step();
       V terms[N];
       STERNWAY_UNROLL
       for (int i = 0; i < N; ++i) terms[i] = rule.argument(i, at, shifts[vector]);
       Rule::make_terms(terms);
       if constexpr (Rule::kCaches) {
         STERNWAY_UNROLL
-        for (int i = 0; i < N; ++i) cache[vector * N + i] = terms[i];
+        for (int i = 0; i < N; ++i) store(cache + i * stride + at, terms[i]);
       }
       sums[vector] += sum_of(terms);
     }
   }
 
-  template <int N>
-  [[gnu::noinline]] void write_lines(int64_t line, const typename Rule::Factors* factors) const {
-    const Rule rule = rule_.from_line(line);
-    rule.template write_lines<N>(
-        0, width_, cache_ + line * vectors_, [&](int, int64_t vector) { return factors[vector]; },
-        [](int64_t) {});
+  [[gnu::noinline]] void write_lines(const typename Rule::Factors* factors) const {
+    const int64_t width = width_;
+    for (int64_t line = 0; line < lines_; ++line) {
+      const Rule rule = rule_.from_line(line);
+      const Real* const terms = cache_ + (Rule::kCaches ? line * cache_stride_ : 0);
+      if (streams_) {
+        const auto source = [&](int64_t at) __attribute__((always_inline)) {
+          return narrow_result<T>(
+              rule.result(0, at, terms + at, factors[static_cast<std::uint64_t>(at) / kStep]));
+        };
+        RowStream(rule.y(0, 0), width, source).write_up_to(width);
+      } else {
+        rule.template write_lines<1>(
+            width, [&](int, int64_t, int64_t at) { return terms + at; },
+            [&](int, int64_t vector) { return factors[vector]; }, [](int64_t) {});
+      }
+    }
   }
 
   /// In two levels, so that the error grows slowly with the number of lines. Four lines at once hide the
@@ -130,20 +152,17 @@ class Columns {
       factors[i] =
           rule_.conclude(maxima[i], measured ? load(given_sums + start_of(i)) : sums[i], start_of(i), kStep);
     }
-    if constexpr (Rule::kWrites) {
-      int64_t line = 0;
-      for (; Rule::kShifts && line + 4 <= lines_; line += 4) write_lines<4>(line, factors);
-      for (; line < lines_; ++line) write_lines<1>(line, factors);
-    }
+    if constexpr (Rule::kWrites) write_lines(factors);
   }
 
   Rule rule_;
-  /// [batches of four lines or of one, vectors, lines of the batch]
-  V* cache_;
   int64_t lines_;
   int64_t width_;
   int64_t vectors_;
   int64_t x_ahead_;
+  bool streams_;
+  Real* cache_;
+  int64_t cache_stride_;
 };
 
 constexpr auto kLoops = slice_table<SliceForm::columns, Columns>();

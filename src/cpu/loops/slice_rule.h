@@ -6,8 +6,8 @@
 #include <tuple>
 
 #include "cpu/loops/simd_math.h"
-#include "cpu/loops/simd_memory.h"
 #include "cpu/loops/slices.h"
+#include "cpu/loops/streaming.h"
 
 namespace sternway::cpu::STERNWAY_ISA {
 
@@ -16,6 +16,34 @@ struct WholeVector {
   STERNWAY_INLINE VectorFor<T> operator()(const T* source) const {
     return load(source);
   }
+};
+
+/// Prefetches for a loop that takes a vector of each of `N` lines per step, and so as many cache lines. Lines
+/// that adjoin are fetched in the order of memory, which the hardware's own prefetcher then helps with.
+template <class T, int N>
+class Lookahead {
+ public:
+  /// For the lines that begin `ahead` elements from `first`.
+  STERNWAY_INLINE Lookahead(const T* first, int64_t ahead, int64_t stride, int64_t width)
+      : next_(reinterpret_cast<std::uintptr_t>(first) + static_cast<std::uintptr_t>(ahead) * sizeof(T)),
+        stride_(stride == width ? 0 : static_cast<std::uintptr_t>(stride) * sizeof(T)) {}
+
+  STERNWAY_INLINE void step() {
+    if (stride_ == 0) [[likely]] {
+      STERNWAY_UNROLL
+      for (unsigned i = 0; i < N * sizeof(Stored<T>); i += kCacheLineBytes) prefetch_address(next_ + i);
+      next_ += N * sizeof(Stored<T>);
+    } else {
+      STERNWAY_UNROLL
+      for (unsigned line = 0; line < N; ++line) prefetch_address(next_ + line * stride_);
+      next_ += sizeof(Stored<T>);
+    }
+  }
+
+ private:
+  std::uintptr_t next_;
+  /// In bytes; 0 if the lines adjoin.
+  std::uintptr_t stride_;
 };
 
 template <SliceOp Op, class T>
@@ -54,6 +82,13 @@ class SliceRule {
     return moved;
   }
 
+  /// The same rule with its result elsewhere.
+  STERNWAY_INLINE SliceRule writing_to(T* target) const {
+    SliceRule moved = *this;
+    moved.y_ = target;
+    return moved;
+  }
+
   STERNWAY_INLINE const T* x(int64_t line, int64_t at) const { return x_ + line * x_stride_ + at; }
   STERNWAY_INLINE const T* g(int64_t line, int64_t at) const { return g_ + line * g_stride_ + at; }
   STERNWAY_INLINE T* y(int64_t line, int64_t at) const { return y_ + line * y_stride_ + at; }
@@ -67,21 +102,17 @@ class SliceRule {
     if constexpr (kWrites) prefetch(y_, line * y_stride_ + at);
   }
 
-  STERNWAY_INLINE bool lines_adjoin(int64_t width) const {
-    return x_stride_ == width && (kShifts || g_stride_ == width) && (!kWrites || y_stride_ == width);
+  template <int N>
+  STERNWAY_INLINE Lookahead<T, N> look_ahead_in_x(int64_t lines, int64_t elements, int64_t width) const {
+    return {x_, lines * x_stride_ + elements, x_stride_, width};
   }
-
-  /// For a loop that takes a vector of each of `N` lines per `step`: visits as many cache lines, to prefetch
-  /// them. Lines that adjoin are visited in the order of memory, which the hardware's own prefetcher then
-  /// helps with.
-  template <int N, class Visit>
-  STERNWAY_INLINE static void for_part(bool adjoin, int64_t step, const Visit& visit) {
-    STERNWAY_UNROLL
-    for (int i = 0; i < N * kLanesFor<T>; i += kLineElements) {
-      const auto part = static_cast<std::uint64_t>(step * N * kLanesFor<T> + i) / kLineElements;
-      visit(static_cast<int64_t>(adjoin ? 0 : part % N),
-            static_cast<int64_t>(adjoin ? part : part / N) * kLineElements);
-    }
+  template <int N>
+  STERNWAY_INLINE Lookahead<T, N> look_ahead_in_g(int64_t lines, int64_t width) const {
+    return {g_, lines * g_stride_, g_stride_, width};
+  }
+  template <int N>
+  STERNWAY_INLINE Lookahead<T, N> look_ahead_in_y(int64_t lines, int64_t width) const {
+    return {y_, lines * y_stride_, y_stride_, width};
   }
 
   /// A finite shift gives a slice of -inf a sum of 0 instead of NaN. With +inf, only logsumexp has an answer.
@@ -135,12 +166,12 @@ class SliceRule {
 
   /// `term` is read only if `kCaches`.
   template <class Load = WholeVector>
-  STERNWAY_INLINE V result(int64_t line, int64_t at, const V* term, const Factors& factors,
+  STERNWAY_INLINE V result(int64_t line, int64_t at, const void* term, const Factors& factors,
                            const Load& fetch = {}) const {
     if constexpr (Op == SliceOp::softmax) {
-      return *term * factors.first;
+      return load_bits<V>(term) * factors.first;
     } else if constexpr (Op == SliceOp::logsumexp_grad) {
-      return *term * factors.first * factors.second;
+      return load_bits<V>(term) * factors.first * factors.second;
     } else if constexpr (Op == SliceOp::log_softmax) {
       // Adding the factors first would round the logarithm away at a large offset.
       return (fetch(x(line, at)) - factors.first) - factors.second;
@@ -151,30 +182,29 @@ class SliceRule {
     }
   }
 
-  /// Writes `N` lines of at least one vector, whose terms are interleaved. The last vector overlaps the one
-  /// before, so in place it has to be computed first.
-  template <int N, class FactorsAt, class Visit>
-  STERNWAY_INLINE void write_lines(int64_t line, int64_t width, const V* terms, const FactorsAt& factors_at,
+  /// Writes `N` lines of at least one vector, given `term_at(line, vector, at)` and `factors_at(line,
+  /// vector)`. The last vector overlaps the one before, so in place it has to be computed first.
+  template <int N, class TermAt, class FactorsAt, class Visit>
+  STERNWAY_INLINE void write_lines(int64_t width, const TermAt& term_at, const FactorsAt& factors_at,
                                    const Visit& visit) const {
     constexpr int kStep = kLanesFor<T>;
     const int64_t last = (width - 1) / kStep;
     V tails[N];
     STERNWAY_UNROLL
     for (int i = 0; i < N; ++i)
-      tails[i] = result(line + i, width - kStep, terms + last * N + i, factors_at(i, last));
+      tails[i] = result(i, width - kStep, term_at(i, last, width - kStep), factors_at(i, last));
     for (int64_t vector = 0; vector < last; ++vector) {
       const int64_t at = vector * kStep;
       visit(at);
       // All loads come first: behind a store that lies a multiple of 4 KiB away, a load has to wait.
       V results[N];
       STERNWAY_UNROLL
-      for (int i = 0; i < N; ++i)
-        results[i] = result(line + i, at, terms + vector * N + i, factors_at(i, vector));
+      for (int i = 0; i < N; ++i) results[i] = result(i, at, term_at(i, vector, at), factors_at(i, vector));
       STERNWAY_UNROLL
-      for (int i = 0; i < N; ++i) store_result(y(line + i, at), results[i]);
+      for (int i = 0; i < N; ++i) store_result(y(i, at), results[i]);
     }
     STERNWAY_UNROLL
-    for (int i = 0; i < N; ++i) store_result(y(line + i, width - kStep), tails[i]);
+    for (int i = 0; i < N; ++i) store_result(y(i, width - kStep), tails[i]);
   }
 
  private:
@@ -186,17 +216,6 @@ class SliceRule {
   int64_t y_stride_;
   bool safe_;
 };
-
-/// The sum of one or four vectors, as a tree.
-template <class V, int N>
-STERNWAY_INLINE V sum_of(const V (&v)[N]) {
-  if constexpr (N == 1) {
-    return v[0];
-  } else {
-    static_assert(N == 4);
-    return (v[0] + v[1]) + (v[2] + v[3]);
-  }
-}
 
 /// The table of `Loop<SliceRule<Op, T>>::run` for every operator and dtype.
 template <SliceForm Form, template <class> class Loop>

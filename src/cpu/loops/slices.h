@@ -44,6 +44,10 @@ struct SliceBlock {
   void* sums;
   Phase phase;
   bool safe;
+  /// The result is no input, and is large enough to be written past the cache where its lines suit that.
+  bool streams = false;
+  /// The result is no input, so it may take the place of `cache`.
+  bool result_is_apart = false;
 };
 
 inline constexpr std::int64_t kLongestShortRow = 256;
