@@ -33,6 +33,7 @@ check_python_package() {
   "${PYTHON:-python3}" -m venv --clear user
   user/bin/pip install "$1"
   user/bin/python -I "$repository/scripts/use_installed_package.py"
+  user/bin/sternway info >/dev/null
 }
 
 "${PYTHON:-python3}" -m venv builder

@@ -1,9 +1,9 @@
-/* A whole plug-in with the basic kernels only. Its device, "example:0", is host memory and plain loops, each of
- * which a port replaces with a call to its driver or kernel library. docs/plugins.md walks through it. */
+/* A whole plug-in with the basic kernels only. Its device, "example:0", is host memory and plain loops, each
+ * of which a port replaces with a call to its driver or kernel library. docs/plugins.md walks through it. */
 #include <math.h>
-#include <sternway/plugin.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sternway/plugin.h>
 #include <string.h>
 
 /* ---- Devices ---- */
@@ -170,8 +170,11 @@ static sternway_status add_kernel(const sternway_host* host, const char* name, u
 }
 
 static sternway_status start(const sternway_host* host, void** state, sternway_error* error) {
-  static operation maps[] = {
-      {"add", sum_of}, {"subtract", difference_of}, {"multiply", product_of}, {"exp", exp_of}, {"log", log_of}};
+  static operation maps[] = {{"add", sum_of},
+                             {"subtract", difference_of},
+                             {"multiply", product_of},
+                             {"exp", exp_of},
+                             {"log", log_of}};
   static operation reductions[] = {{"reduce_max", larger_of}, {"reduce_sum", sum_of}};
   const uint64_t reals = STERNWAY_DTYPE_BIT(STERNWAY_FLOAT32) | STERNWAY_DTYPE_BIT(STERNWAY_FLOAT64);
 
@@ -187,8 +190,10 @@ sternway_status sternway_plugin_entry(uint32_t host_version, const sternway_plug
                                       sternway_error* error) {
   static const sternway_device_table devices = {
       .size = sizeof devices, .count = count_devices, .synchronize = synchronize};
-  static const sternway_memory_table memory = {.size = sizeof memory, .allocate = allocate, .release = release};
-  static const sternway_copy_table copies = {.size = sizeof copies, .to_device = to_device, .to_host = to_host};
+  static const sternway_memory_table memory = {
+      .size = sizeof memory, .allocate = allocate, .release = release};
+  static const sternway_copy_table copies = {
+      .size = sizeof copies, .to_device = to_device, .to_host = to_host};
   static const sternway_plugin table = {.size = sizeof table,
                                         .version = STERNWAY_PLUGIN_VERSION,
                                         .name = "example",

@@ -41,8 +41,8 @@ struct Hypothesis {
 /// Per sequence, the best class of each frame, with repeats merged and blanks dropped. A tie goes to the
 /// lowest class.
 ///
-/// `log_probs` and `input_lengths` are as in `ctc_loss`, on the CPU. NaN or +inf in a frame throws ValueError,
-/// since labels cannot show it.
+/// `log_probs` and `input_lengths` are as in `ctc_loss`, on the CPU. NaN or +inf in a frame throws
+/// ValueError, since labels cannot show it.
 std::vector<std::vector<std::int64_t>> ctc_greedy_decode(const Tensor& log_probs,
                                                          const Tensor& input_lengths = {},
                                                          const GreedyDecodeOptions& options = {});
@@ -50,9 +50,11 @@ std::vector<std::vector<std::int64_t>> ctc_greedy_decode(const Tensor& log_probs
 /// Per sequence, up to `n_best` hypotheses of a prefix beam search: best first, and equal scores in the order
 /// of their tokens. Scores are exact when the beam has room for every prefix, and lower bounds otherwise.
 ///
-/// `log_probs` is taken as it is, normalised or not. There is always a hypothesis, if only one without tokens:
-/// it scores 0 for no frames, -inf after a frame that is all -inf, and NaN after NaN or +inf in any frame.
-std::vector<std::vector<Hypothesis>> ctc_beam_decode(const Tensor& log_probs, const Tensor& input_lengths = {},
+/// `log_probs` is taken as it is, normalised or not. There is always a hypothesis, if only one without
+/// tokens: it scores 0 for no frames, -inf after a frame that is all -inf, and NaN after NaN or +inf in any
+/// frame.
+std::vector<std::vector<Hypothesis>> ctc_beam_decode(const Tensor& log_probs,
+                                                     const Tensor& input_lengths = {},
                                                      const BeamDecodeOptions& options = {});
 
 }  // namespace sternway

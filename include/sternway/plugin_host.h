@@ -43,8 +43,8 @@ class PluginStartError : public PluginError {
   using PluginError::PluginError;
 };
 
-/// Loads the shared library at `path` for good, and returns its devices, whose `Backend` is a value of its own
-/// in this process. Loading it again only returns them. If it throws, nothing has been registered.
+/// Loads the shared library at `path` for good, and returns its devices, whose `Backend` is a value of its
+/// own in this process. Loading it again only returns them. If it throws, nothing has been registered.
 ///
 /// The plug-ins that STERNWAY_PLUGINS lists, separated by colons, are loaded by the first call that could
 /// show them: `devices`, `kernels`, or `parse_device` with a name that is not yet known.
@@ -61,7 +61,8 @@ enum class Support : std::uint8_t {
 Support support_of(std::string_view op, Device device, DType dtype);
 
 /// Whether an operator that a plug-in lacks copies its inputs to the CPU, runs there and copies the results
-/// back, instead of throwing TypeError. It holds for all threads, and is off unless STERNWAY_CPU_FALLBACK is 1.
+/// back, instead of throwing TypeError. It holds for all threads, and is off unless STERNWAY_CPU_FALLBACK
+/// is 1.
 void set_cpu_fallback(bool enabled);
 bool get_cpu_fallback();
 

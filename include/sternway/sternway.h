@@ -1,8 +1,11 @@
 #pragma once
 
+#include "sternway/align.h"
 #include "sternway/context.h"
+#include "sternway/decode.h"
 #include "sternway/error.h"
 #include "sternway/operator.h"
 #include "sternway/ops.h"
+#include "sternway/plugin_host.h"
 #include "sternway/profile.h"
 #include "sternway/version.h"

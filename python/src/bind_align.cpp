@@ -50,19 +50,20 @@ void bind_align(nb::module_& module) {
           "float64 [B]: the log-probability of each path; -inf if there is none, and NaN after NaN or +inf.")
       .def("spans", spans_of, parameter("sequence"),
            "One TokenSpan per label of that sequence's target, or none if it has no path.")
-      .def("__repr__",
-           [](const Alignment& self) {
-             return nb::str("Alignment(paths={!r}, scores={!r})").format(to_object(self.paths), to_object(self.scores));
-           });
+      .def("__repr__", [](const Alignment& self) {
+        return nb::str("Alignment(paths={!r}, scores={!r})")
+            .format(to_object(self.paths), to_object(self.scores));
+      });
 
-  module.def("ctc_align", call_ctc_align, parameter("log_probs"), parameter("targets"),
-             parameter("input_lengths") = nb::none(), parameter("target_lengths") = nb::none(), nb::kw_only(),
-             parameter("blank") = 0, parameter("batch_first") = false, parameter("wildcard") = nb::none(),
-             parameter("wildcard_penalty") = AlignOptions().wildcard_penalty, parameter("progress") = nb::none(),
-             "The most probable CTC path of each target, exactly as a float64 Viterbi search finds it.\n\n"
-             "The arguments are those of `ctc_loss`, on the CPU. A label equal to `wildcard`, an id outside the\n"
-             "vocabulary, absorbs any speech that the target leaves out there. `progress(fraction)` is called on\n"
-             "this thread; an exception from it, or Ctrl-C, ends the call.");
+  module.def(
+      "ctc_align", call_ctc_align, parameter("log_probs"), parameter("targets"),
+      parameter("input_lengths") = nb::none(), parameter("target_lengths") = nb::none(), nb::kw_only(),
+      parameter("blank") = 0, parameter("batch_first") = false, parameter("wildcard") = nb::none(),
+      parameter("wildcard_penalty") = AlignOptions().wildcard_penalty, parameter("progress") = nb::none(),
+      "The most probable CTC path of each target, exactly as a float64 Viterbi search finds it.\n\n"
+      "The arguments are those of `ctc_loss`, on the CPU. A label equal to `wildcard`, an id outside the\n"
+      "vocabulary, absorbs any speech that the target leaves out there. `progress(fraction)` is called on\n"
+      "this thread; an exception from it, or Ctrl-C, ends the call.");
 }
 
 }  // namespace sternway::python

@@ -28,11 +28,13 @@ nb::object list_of_integers(const std::vector<std::int64_t>& values) {
   return list;
 }
 
-nb::object call_greedy(handle log_probs, handle input_lengths, handle blank, handle batch_first, handle progress) {
+nb::object call_greedy(handle log_probs, handle input_lengths, handle blank, handle batch_first,
+                       handle progress) {
   Call call("ctc_greedy_decode");
   const Tensor scores = call.input("log_probs", log_probs);
   const Tensor lengths = call.integers("input_lengths", input_lengths);
-  const GreedyDecodeOptions options{to_integer(call["blank"], blank), to_flag(call["batch_first"], batch_first),
+  const GreedyDecodeOptions options{to_integer(call["blank"], blank),
+                                    to_flag(call["batch_first"], batch_first),
                                     to_progress(call["progress"], progress)};
   return list_of(call.run([&] { return ctc_greedy_decode(scores, lengths, options); }), list_of_integers);
 }
@@ -42,8 +44,9 @@ nb::object call_beam(handle log_probs, handle input_lengths, handle beam_width, 
   Call call("ctc_beam_decode");
   const Tensor scores = call.input("log_probs", log_probs);
   const Tensor lengths = call.integers("input_lengths", input_lengths);
-  const BeamDecodeOptions options{to_integer(call["beam_width"], beam_width), to_integer(call["n_best"], n_best),
-                                  to_integer(call["blank"], blank), to_flag(call["batch_first"], batch_first),
+  const BeamDecodeOptions options{to_integer(call["beam_width"], beam_width),
+                                  to_integer(call["n_best"], n_best), to_integer(call["blank"], blank),
+                                  to_flag(call["batch_first"], batch_first),
                                   to_progress(call["progress"], progress)};
   // A bound on the candidates.
   call.expect(static_cast<double>(scores.numel()) * static_cast<double>(options.beam_width));
@@ -59,9 +62,9 @@ nb::object call_beam(handle log_probs, handle input_lengths, handle beam_width, 
 }  // namespace
 
 void bind_decode(nb::module_& module) {
-  module.def("ctc_greedy_decode", call_greedy, parameter("log_probs"), parameter("input_lengths") = nb::none(),
-             nb::kw_only(), parameter("blank") = 0, parameter("batch_first") = false,
-             parameter("progress") = nb::none(),
+  module.def("ctc_greedy_decode", call_greedy, parameter("log_probs"),
+             parameter("input_lengths") = nb::none(), nb::kw_only(), parameter("blank") = 0,
+             parameter("batch_first") = false, parameter("progress") = nb::none(),
              "Per sequence, the best class of each frame, with repeats merged and blanks dropped.\n\n"
              "`log_probs` is [T, B, V], or [B, T, V] with `batch_first`, or Ragged [sum T, V], on the CPU.\n"
              "NaN or +inf in a frame is an error.");

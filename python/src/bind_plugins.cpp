@@ -45,10 +45,14 @@ void finish_queued_work() {
 
 void bind_plugins(nb::module_& module) {
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(finish_queued_work));
-  module.def("load_plugin", load, parameter("path"),
-             "Loads an accelerator plug-in for good and returns its devices. If it raises, nothing has changed.");
   module.def(
-      "set_cpu_fallback", [](nb::handle enabled) { set_cpu_fallback(to_flag({"set_cpu_fallback", "enabled"}, enabled)); },
+      "load_plugin", load, parameter("path"),
+      "Loads an accelerator plug-in for good and returns its devices. If it raises, nothing has changed.");
+  module.def(
+      "set_cpu_fallback",
+      [](nb::handle enabled) {
+        set_cpu_fallback(to_flag({"set_cpu_fallback", "enabled"}, enabled));
+      },
       parameter("enabled"),
       "Sets whether an operator that a plug-in lacks makes a round trip through the CPU instead of raising.");
   module.def("get_cpu_fallback", get_cpu_fallback, "Whether operators that a plug-in lacks run on the CPU.");

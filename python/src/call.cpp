@@ -110,7 +110,8 @@ void Call::order_streams() {
 
 bool Call::is_long() const {
   // A plug-in may compile, or compute, before it returns.
-  return long_ || is_plugin(device_.backend) || (device_ == kCpu ? elements_ >= kElementsOfALongCall : waits_for_all_);
+  return long_ || is_plugin(device_.backend) ||
+         (device_ == kCpu ? elements_ >= kElementsOfALongCall : waits_for_all_);
 }
 
 Call::Scopes::Scopes(Call& call) {

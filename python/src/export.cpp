@@ -150,8 +150,9 @@ nb::object to_dlpack(nb::handle tensor, nb::handle stream, nb::handle max_versio
   place_of(source.device());  // refuses meta
   const Device target = requested_device(call["dl_device"], dl_device, source.device());
   if (is_plugin(target.backend)) {
-    throw nb::buffer_error(
-        join("__dlpack__: the tensor is on ", target, ", whose buffers no other library can read; call .to('cpu') first").c_str());
+    throw nb::buffer_error(join("__dlpack__: the tensor is on ", target,
+                                ", whose buffers no other library can read; call .to('cpu') first")
+                               .c_str());
   }
   const Dims version = max_version.is_none() ? Dims() : to_dims(call["max_version"], max_version);
   const bool versioned = !version.empty() && version[0] >= 1;

@@ -24,7 +24,8 @@ struct ErrorClasses {
 
 /// A path, or a driver's message, need not be UTF-8.
 void set_error(PyObject* type, std::string_view message) {
-  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
+  const nb::object text =
+      nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
   if (text.is_valid()) PyErr_SetObject(type, text.ptr());
 }
 
@@ -77,9 +78,9 @@ void bind_errors(nb::module_& module) {
   classes.memory = add("MemoryError", also(PyExc_MemoryError), "Memory ran out; the library stays usable.");
   classes.device = add("DeviceError", also(PyExc_RuntimeError), "A device is missing, or its driver failed.");
   classes.plugin = add("PluginError", classes.device, "A plug-in did not load; nothing has been registered.");
-  classes.plugin_not_found =
-      add("PluginNotFoundError", nb::make_tuple(nb::handle(classes.plugin), nb::handle(PyExc_FileNotFoundError)),
-          "There is no file at a plug-in's path.");
+  classes.plugin_not_found = add(
+      "PluginNotFoundError", nb::make_tuple(nb::handle(classes.plugin), nb::handle(PyExc_FileNotFoundError)),
+      "There is no file at a plug-in's path.");
   classes.invalid_plugin = add("InvalidPluginError", classes.plugin, "A file is not a valid plug-in.");
   classes.plugin_version =
       add("PluginVersionError", classes.plugin, "A plug-in was built for another version of the interface.");

@@ -12,13 +12,14 @@ from numpy_reference import FLOATING, assert_close
 
 CASES = Path(__file__).parents[3] / "shared" / "cases.json"
 INTEGER_INPUTS = {"targets", "input_lengths", "target_lengths"}
-NOT_IN_THE_PACKAGE = {"ctc_align", "ctc_greedy_decode", "ctc_beam_decode"}
+# Their cases are in test_align.py and test_decode.py.
+TESTED_ELSEWHERE = {"ctc_align", "ctc_greedy_decode", "ctc_beam_decode"}
 
 
 def load_cases():
     if CASES.exists():
         cases = json.loads(CASES.read_text())
-        return [pytest.param(case, id=case["id"]) for case in cases if case["op"] not in NOT_IN_THE_PACKAGE]
+        return [pytest.param(case, id=case["id"]) for case in cases if case["op"] not in TESTED_ELSEWHERE]
     if os.environ.get("STERNWAY_REQUIRE_SHARED") == "1":
         raise FileNotFoundError(CASES)
     return [pytest.param(None, marks=pytest.mark.skip(reason=f"{CASES} is absent"))]

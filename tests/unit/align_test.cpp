@@ -20,7 +20,8 @@ constexpr int64_t kClasses = 19;
 
 /// Scores that every floating dtype holds exactly, with many ties.
 struct Problem {
-  Problem(int64_t frame_count, int64_t labels) : frames(frame_count), scores(frames * kClasses), target(labels) {
+  Problem(int64_t frame_count, int64_t labels)
+      : frames(frame_count), scores(frames * kClasses), target(labels) {
     std::minstd_rand random(frames);
     for (double& score : scores) score = -0.125 * static_cast<double>(random() % 100);
     for (int64_t& label : target) label = 1 + static_cast<int64_t>(random() % (kClasses - 1));
@@ -38,7 +39,8 @@ struct Problem {
       const double* const frame = &scores[t * kClasses];
       for (int64_t s = states - 1; s >= 0; --s) {
         double from = best[s] > best[s - 1] ? best[s] : best[s - 1];
-        if (s % 2 == 1 && s > 1 && labels[s / 2] != labels[s / 2 - 1] && best[s - 2] > from) from = best[s - 2];
+        if (s % 2 == 1 && s > 1 && labels[s / 2] != labels[s / 2 - 1] && best[s - 2] > from)
+          from = best[s - 2];
         best[s] = from + frame[s % 2 == 1 ? labels[s / 2] : 0];
       }
     }
@@ -68,7 +70,8 @@ TEST(Align, FindsABestPathInEveryDType) {
   for (const int64_t labels : {0, 1, 15, 16, 33, 100}) {
     const Problem problem(2 * labels + 3, labels);
     for (const DType dtype : kFloatingDTypes) {
-      expect_best_path(problem, ctc_align(cast(problem.log_probs(), dtype), Tensor::from_values(problem.target)));
+      expect_best_path(problem,
+                       ctc_align(cast(problem.log_probs(), dtype), Tensor::from_values(problem.target)));
     }
   }
 }

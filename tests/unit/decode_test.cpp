@@ -78,7 +78,9 @@ TEST(Decode, GreedyFindsThePeakAndNanAtEveryPlaceOfARow) {
       for (int64_t label = 1; label < classes; ++label) {
         Floats row(classes, -2);
         row[label] = row.back() = -1;
-        const auto decode = [&] { return ctc_greedy_decode(cast(Tensor::from_values(row, {1, 1, classes}), dtype)); };
+        const auto decode = [&] {
+          return ctc_greedy_decode(cast(Tensor::from_values(row, {1, 1, classes}), dtype));
+        };
         ASSERT_EQ(decode()[0], Indices{label});
         row[label - 1] = std::nanf("");
         ASSERT_TRUE(refuses(decode, {"ctc_greedy_decode", "NaN", "frame 0"}));
@@ -91,7 +93,8 @@ TEST(Decode, TheBeamIsThatOfAPlainSearch) {
   for (const int64_t classes : {2, 3, 37}) {
     for (const int64_t width : {1, 2, 5, 12}) {
       const Tensor scores = noise({30, 1, classes}, width);
-      expect_beam(ctc_beam_decode(scores, {}, {.beam_width = width, .n_best = width})[0], plain_search(scores, width));
+      expect_beam(ctc_beam_decode(scores, {}, {.beam_width = width, .n_best = width})[0],
+                  plain_search(scores, width));
     }
   }
 }

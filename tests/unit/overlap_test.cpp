@@ -16,7 +16,12 @@ std::vector<View> random_views(std::mt19937& random, Device device) {
   const auto below = [&](unsigned bound) { return static_cast<std::int64_t>(random() % bound); };
   std::vector<View> views(static_cast<std::size_t>(below(9)));
   for (View& view : views)
-    view = {&memory[8 * below(2)], 20 + below(60), DType::uint8, device, {below(7)}, {below(3) > 0 ? 1 : below(5) - 2}};
+    view = {&memory[8 * below(2)],
+            20 + below(60),
+            DType::uint8,
+            device,
+            {below(7)},
+            {below(3) > 0 ? 1 : below(5) - 2}};
   return views;
 }
 
@@ -34,13 +39,15 @@ TEST(Overlap, SearchesAgreeWithEveryPair) {
     for (auto view = views.begin(); view != views.end(); earlier.insert(*view++)) {
       pointers.push_back(&*view);
       any = any || std::any_of(views.begin(), view, [&](const View& other) { return certain(other, *view); });
-      ASSERT_EQ(earlier.may_overlap(*view),
-                std::any_of(views.begin(), view, [&](const View& other) { return may_overlap(other, *view); }))
+      ASSERT_EQ(
+          earlier.may_overlap(*view),
+          std::any_of(views.begin(), view, [&](const View& other) { return may_overlap(other, *view); }))
           << "round " << round;
     }
     const auto found = find_certain_overlap(pointers);
     ASSERT_EQ(found.has_value(), any) << "round " << round;
-    ASSERT_TRUE(!found || (found->first < found->second && certain(*pointers[found->first], *pointers[found->second])));
+    ASSERT_TRUE(!found ||
+                (found->first < found->second && certain(*pointers[found->first], *pointers[found->second])));
     ++outcomes[any ? 1 : 0];
   }
   EXPECT_GT(std::min(outcomes[0], outcomes[1]), 500);

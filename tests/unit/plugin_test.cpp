@@ -68,10 +68,12 @@ TEST_F(Plugins, EachBadOneHasItsOwnErrorAndLeavesTheRegistryAlone) {
   const auto before = registry_size();
   const int64_t running = probe().running;
   const auto loading = [](const char* variant) { return [variant] { load_probe(variant); }; };
-  EXPECT_TRUE(refuses<PluginNotFoundError>([] { load_plugin("absent.so"); }, {"load_plugin", "'absent.so' was not found"}));
+  EXPECT_TRUE(refuses<PluginNotFoundError>([] { load_plugin("absent.so"); },
+                                           {"load_plugin", "'absent.so' was not found"}));
   EXPECT_TRUE(refuses<PluginNotFoundError>([] { load_plugin("libm.so.6"); }, {"load_plugin"}));
   EXPECT_TRUE(refuses<InvalidPluginError>([] { load_plugin("."); }, {"load_plugin", "not a file"}));
-  EXPECT_TRUE(refuses<InvalidPluginError>([] { load_plugin(STERNWAY_NOT_A_PLUGIN); }, {"load_plugin", "sternway_plugin_entry"}));
+  EXPECT_TRUE(refuses<InvalidPluginError>([] { load_plugin(STERNWAY_NOT_A_PLUGIN); },
+                                          {"load_plugin", "sternway_plugin_entry"}));
   for (const auto& [variant, words] : {std::pair{"no_table", "gives no table"},
                                        {"too_short", "lacks memory->allocate"},
                                        {"no_release", "lacks memory->release"},
@@ -95,12 +97,14 @@ TEST_F(Plugins, ALoadThatFailedAtAnyCallCanBeRepeated) {
   const int64_t running = probe().running;
   for (const int call : {1, 2, 3}) {
     probe().failing_call = probe().calls + call;
-    EXPECT_TRUE(refuses<PluginStartError>([] { load_probe("second_try"); }, {"load_plugin", "injected fault"}));
+    EXPECT_TRUE(
+        refuses<PluginStartError>([] { load_probe("second_try"); }, {"load_plugin", "injected fault"}));
     EXPECT_EQ(registry_size(), before);
   }
   EXPECT_STREQ(probe().failed, "count");
   probe().failing_call = probe().calls + 4;
-  EXPECT_TRUE(refuses<PluginStartError>([] { load_probe("no_devices"); }, {"load_plugin", "0 devices", "stop failed"}));
+  EXPECT_TRUE(refuses<PluginStartError>([] { load_probe("no_devices"); },
+                                        {"load_plugin", "0 devices", "stop failed"}));
   EXPECT_EQ(probe().running, running);
   expect_close(chain_gradient(load_probe("second_try")), chain_gradient(kCpu));
 }
@@ -168,9 +172,10 @@ TEST_F(Plugins, AFaultInAnyCallIsReportedAndLeaksNothing) {
     }
   }
   probe().failure = STERNWAY_FAILED;
-  EXPECT_EQ(failed, (std::set<std::string>{"add", "allocate", "copy", "create", "destroy", "exp", "log", "multiply",
-                                           "on_device", "reduce_max", "reduce_sum", "release", "softmax",
-                                           "subtract", "synchronize", "to_device", "to_host", "wait"}));
+  EXPECT_EQ(failed,
+            (std::set<std::string>{"add", "allocate", "copy", "create", "destroy", "exp", "log", "multiply",
+                                   "on_device", "reduce_max", "reduce_sum", "release", "softmax", "subtract",
+                                   "synchronize", "to_device", "to_host", "wait"}));
 }
 
 TEST_F(Plugins, AFusedKernelWinsUnlessItDeclines) {
@@ -187,8 +192,8 @@ TEST_F(Plugins, AFusedKernelWinsUnlessItDeclines) {
 TEST_F(Plugins, WhatIsMissingIsAnErrorOrOnRequestARoundTrip) {
   const Device device = load_probe("halves");
   const Tensor x = ramp({6}).to(device).set_requires_grad();
-  EXPECT_TRUE(refuses<TypeError>([&] { frame(x, 3, 1); },
-                                 {"frame", "no kernel", "on halves", "softmax", "assign", "set_cpu_fallback"}));
+  EXPECT_TRUE(refuses<TypeError>(
+      [&] { frame(x, 3, 1); }, {"frame", "no kernel", "on halves", "softmax", "assign", "set_cpu_fallback"}));
   EXPECT_TRUE(refuses<TypeError>([&] { cast(x, DType::int8); }, {"cast", "only between float32"}));
 
   set_cpu_fallback(true);
@@ -199,7 +204,11 @@ TEST_F(Plugins, WhatIsMissingIsAnErrorOrOnRequestARoundTrip) {
   EXPECT_EQ(floats(cast(x, DType::int8)), floats(x));
   const Tensor scores = ramp({4, 1, 3});
   EXPECT_EQ(floats(ctc_loss(scores.to(device), indices({1, 2}))), floats(ctc_loss(scores, indices({1, 2}))));
-  EXPECT_TRUE(refuses([&] { ctc_loss(scores.to(device), indices({1, 3}).to(device)); }, {"ctc_loss", "is 3"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        ctc_loss(scores.to(device), indices({1, 3}).to(device));
+      },
+      {"ctc_loss", "is 3"}));
   EXPECT_TRUE(refuses<TypeError>([&] { softmax(indices({1}).to(device)); }, {"softmax", "no kernel"}));
 }
 
@@ -217,7 +226,11 @@ TEST_F(Plugins, OverlapIsJudgedWithinABuffer) {
   set_cpu_fallback(true);
   const TensorArray pieces{ramp({3}).to(device), ramp({3}).to(device)};
   EXPECT_EQ(floats(split(whole, 2, 0, pieces)[1]), (Floats{2, 4, 5}));
-  EXPECT_TRUE(refuses([&] { split(whole, 2, 0, {part(2), part(0)}); }, {"split", "out[1] shares memory with out[0]"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        split(whole, 2, 0, {part(2), part(0)});
+      },
+      {"split", "out[1] shares memory with out[0]"}));
 }
 
 TEST_F(Plugins, MemoryIsReusedOnItsStreamAndGivenBackWhenItRunsOut) {
@@ -258,7 +271,8 @@ TEST_F(Plugins, ThreadsLoadAndCallAtOnce) {
   for (int i = 0; i < 4; ++i) {
     threads.emplace_back([&] {
       const Device example = load_plugin(STERNWAY_EXAMPLE_PLUGIN).at(0);
-      for (int round = 0; round < 20; ++round) expect_close(chain_gradient(round % 2 == 0 ? example : serialised), expected);
+      for (int round = 0; round < 20; ++round)
+        expect_close(chain_gradient(round % 2 == 0 ? example : serialised), expected);
       EXPECT_EQ(parse_device("example:0"), example);
     });
   }
