@@ -275,11 +275,25 @@ void add_hard_scores(Table& table) {
   add_edit("labels_800_below_blank", [](Sequence& s, DType) {
     for (int64_t i = 0; i < std::ssize(s.scores); ++i) s.scores[i] += i % s.classes == s.blank ? 400 : -400;
   });
-  // Around the widest ratio to the blank that the CPU takes without exponents, which is e^69.3.
-  for (const double gap : {-95.0, -70.0, -63.0, 40.0, 63.0, 70.0}) {
+  // Around the widest ratio to the blank that the CPU takes without exponents, which is e^62.4.
+  for (const double gap : {-95.0, -63.5, -56.0, 40.0, 56.0, 63.5}) {
     add_edit(text("labels_above_blank_by_", gap), [=](Sequence& s, DType) {
       for (int64_t t = 0; t < s.frames; ++t) s.score(t, s.blank) -= gap;
     });
+  }
+  // The only paths take a label every frame, so the newest state loses that ratio as often as any can.
+  for (int gap = 54; gap <= 72; ++gap) {
+    for (const int64_t spare : {0, 1}) {
+      add(table, text("steepest_by_", gap), gap % 3 == 2,
+          {.frames = {24 + spare},
+           .labels = {24},
+           .classes = 25,
+           .scale = 0,
+           .edit = [=](Sequence& s, int64_t) {
+             std::iota(s.labels.begin(), s.labels.end(), 1);
+             for (int64_t t = 0; t < s.frames; ++t) s.score(t, s.blank) = gap + 0.25;
+           }});
+    }
   }
   // One label lasts until neighbouring states are further apart than the range of a double.
   for (const double lead : {17.0, 21.0, 25.0, 45.0}) {

@@ -18,7 +18,7 @@ inline constexpr double kDeepestScore = -0x1p20;
 
 /// The route of ratios takes no class that is likelier than the blank by more than this factor, and no label
 /// that is less likely by more.
-inline constexpr float kLargestRatio = 0x1p100F;
+inline constexpr float kLargestRatio = 0x1p90F;
 
 template <class T>
 struct ScoreTile {
@@ -69,7 +69,7 @@ struct RatioLoops {
   bool (*forward)(const LatticeTile<float>& tile);
   /// Returns the weight of all paths, and sets the last backward states.
   TotalWeight (*turn)(const LatticeTile<float>& all, const float* forward_states, std::int64_t labels);
-  /// Also makes a vector of posteriors for each of `slots`. False if they are not finite.
+  /// Also makes a vector of posteriors for each of `slots`. False if they are no probabilities.
   bool (*backward)(const LatticeTile<float>& tile, float* posteriors, int slots);
 };
 

@@ -24,9 +24,10 @@ struct RatioLattice {
   /// Frames between changes of unit.
   static constexpr int kStretch = kFrames < 8 ? kFrames : 8;
   static constexpr int kStretches = kFrames / kStretch;
-  /// A change of unit takes a lane's least blank to 2^-kHeadroom, where a stretch of the least ratios still
-  /// leaves a normal number.
+  /// A change of unit takes a lane's least blank to 2^-kHeadroom. Its label is a ratio below that, and a
+  /// stretch of ratios more must still leave a normal number.
   static constexpr int kHeadroom = 200;
+  static_assert(kLargestRatio == 0x1p90F && kHeadroom + (1 + kStretch) * 90 <= 1022);
   /// Times a derivative that underflows, this is still no posterior to speak of.
   static constexpr double kLargestState = 0x1p970;
   static constexpr int kBias = Format<double>::kExponentBias;
@@ -285,7 +286,7 @@ struct RatioLattice {
     }
     posteriors[tile.blank_slot] = max(Floats{}, 1 - of_labels);
     // The derivative of a state that no path has reached yet can overflow, and would turn others to NaN.
-    return all_lanes(of_labels < kInfinity<float>);
+    return all_lanes((of_labels < 1.001F) | ~first_lanes<Floats>(tile.frames));
   }
 
   // GCC would copy whole states through memory, 16 bytes at a time.
