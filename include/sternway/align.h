@@ -14,7 +14,7 @@ struct AlignOptions {
   /// May count from the end.
   std::int64_t blank = 0;
   bool batch_first = false;
-  /// An id outside [0, V). Where a target has it, any number of frames, or none, may hold speech that the
+  /// An id outside [-1, V). Where a target has it, any number of frames, or none, may hold speech that the
   /// target leaves out.
   std::optional<std::int64_t> wildcard{};
   /// A frame of a wildcard scores max(blank, best class - penalty), and a wildcard that takes any frames pays

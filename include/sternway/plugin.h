@@ -102,16 +102,6 @@ typedef struct sternway_view {
   int64_t count;      /* the product of the shape; it may pass 2^31 */
   int64_t shape[STERNWAY_MAX_RANK];
   int64_t strides[STERNWAY_MAX_RANK]; /* in elements; may be negative, and in an input zero */
-
-  /* The layout of the value that the elements belong to, in host memory. The host has already turned it into
-   * shapes and attributes, so no kernel listed below needs it.
-   * Ragged: the first row of each outermost sequence, and then the number of rows. Otherwise NULL and 0. */
-  const int64_t* sequence_splits;
-  int64_t sequence_split_count;
-  /* Row-sparse: the row that each of its own stands for, among `height`. Otherwise NULL, 0 and 0. */
-  const int64_t* selected_rows;
-  int64_t selected_row_count;
-  int64_t height;
 } sternway_view;
 
 /* ---- Calling a kernel ---- */

@@ -7,3 +7,6 @@ class Hypothesis(NamedTuple):
     tokens: list[int]
     score: float
     frames: list[int]
+
+
+Hypothesis.__module__ = "sternway"  # the name that a pickle keeps

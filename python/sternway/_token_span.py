@@ -10,3 +10,6 @@ class TokenSpan(NamedTuple):
     start: int
     end: int
     score: float
+
+
+TokenSpan.__module__ = "sternway"  # the name that a pickle keeps

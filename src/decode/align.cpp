@@ -41,6 +41,8 @@ void check_wildcard(const AlignOptions& options, int64_t classes) {
     fail(kOp, "wildcard is ", *options.wildcard, ", but log_probs has ", classes,
          " classes; it must be outside [0, ", classes, ")");
   }
+  if (options.wildcard == -1)
+    fail(kOp, "wildcard is -1, which marks padding in the paths; choose another id, such as ", classes);
   if (std::isnan(options.wildcard_penalty) || options.wildcard_penalty < 0) {
     fail(kOp, "wildcard_penalty is ", options.wildcard_penalty, ", but must be at least 0");
   }

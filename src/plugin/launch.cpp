@@ -35,11 +35,6 @@ sternway_view c_view(const View& view) {
     result.strides[axis] = view.shape[axis] == 1 ? natural : view.strides[axis];
     natural = result.strides[axis] * view.shape[axis];
   }
-  result.sequence_splits = view.sequence_splits.empty() ? nullptr : view.sequence_splits.data();
-  result.sequence_split_count = std::ssize(view.sequence_splits);
-  result.selected_rows = view.selected_rows.empty() ? nullptr : view.selected_rows.data();
-  result.selected_row_count = std::ssize(view.selected_rows);
-  result.height = view.height;
   return result;
 }
 

@@ -123,6 +123,17 @@ std::unique_ptr<Runtime> started(const std::string& path, const Tables& tables, 
   }
 }
 
+/// The error that is being handled, as the first of `Kinds` that it is, with where its path came from.
+template <class... Kinds>
+std::exception_ptr blaming_the_setting(const Error& error) {
+  const std::string message = join(error.what(), " (from STERNWAY_PLUGINS)");
+  std::exception_ptr renamed = std::current_exception();
+  static_cast<void>(((dynamic_cast<const Kinds*>(&error) != nullptr &&
+                      (renamed = std::make_exception_ptr(Kinds(message)))) ||
+                     ...));
+  return renamed;
+}
+
 /// Needs the loader's lock.
 Runtime& load(const std::string& path) {
   Registry& registry = Registry::instance();
@@ -179,8 +190,11 @@ void load_requested_plugins() {
     try {
       plugin::load(path);
       loader.requested.push_back(path);
-    } catch (const Error&) {
-      if (!first_failure) first_failure = std::current_exception();
+    } catch (const Error& error) {
+      if (!first_failure) {
+        first_failure = plugin::blaming_the_setting<PluginNotFoundError, InvalidPluginError,
+                                                    PluginVersionError, PluginStartError, PluginError>(error);
+      }
     }
   }
   if (first_failure) std::rethrow_exception(first_failure);

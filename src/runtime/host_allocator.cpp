@@ -21,7 +21,6 @@ bool could_be_filled(std::size_t bytes) {
 }
 
 void* allocate_from_system(std::size_t bytes) {
-  if (!could_be_filled(bytes)) return nullptr;
   const bool huge = bytes >= 2 * kHugePage;
   void* buffer = nullptr;
   if (posix_memalign(&buffer, huge ? kHugePage : kBlockAlignment, bytes) != 0) return nullptr;
@@ -58,7 +57,7 @@ struct HostAllocator::IdleBlock {
 
 void* HostAllocator::allocate(std::size_t bytes, void* /*stream*/) {
   void* buffer = nullptr;
-  if (bytes <= kLargestRequest) {
+  if (bytes <= kLargestRequest && could_be_filled(bytes)) {
     const SizeClass size = size_class(bytes);
     {
       const std::lock_guard lock(mutex_);

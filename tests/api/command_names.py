@@ -9,18 +9,23 @@ from unittest import mock
 
 def command_names(_root: Path) -> set[str]:
     """Of the package that can be imported, since the parser has to be built."""
-    from sternway._cli.arguments import parse_arguments
+    from sternway._cli.arguments import DEFAULT_MODEL, parse_arguments
 
     intercept = mock.patch.object(
         argparse.ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit
     )
     with intercept as parse, contextlib.suppress(SystemExit):
         parse_arguments([])
-    return set(promises(parse.call_args.args[0], "sternway"))
+    return {
+        *promises(parse.call_args.args[0], "sternway"),
+        f"sternway: the model is {DEFAULT_MODEL} by default",
+    }
 
 
 def promises(parser: argparse.ArgumentParser, command: str) -> Iterator[str]:
     positionals = [action for action in parser._actions if not action.option_strings]
+    if formats := parser.get_default("formats"):
+        yield f"{command}: the format is {formats[0]} by default"
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for name, subcommand in action.choices.items():

@@ -175,3 +175,11 @@ def test_a_terminal_shows_progress(quiet):
             shown += part
     assert shown == b"" if quiet else b"Aligning" in shown and b"100%" in shown
     assert json.loads(done.stdout)["words"][0]["word"] == "café"
+
+
+def test_a_file_that_the_shell_opened_is_added_to(align, tmp_path):
+    log = tmp_path / "log"
+    log.write_text("before\n")
+    with log.open("a") as opened:
+        assert align("_CAFE_", "cafe", "-f", "ctm", "-o", f"/dev/fd/{opened.fileno()}").status == 0
+    assert log.read_text().startswith("before\naudio 1 ")

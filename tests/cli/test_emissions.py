@@ -170,6 +170,7 @@ def test_the_frame_rate_follows_from_the_length(frames, duration, rate):
 
 def test_a_given_frame_rate(rerun):
     assert rerun("--frame-rate", 20).times() == [("Hello", 0.1, 0.4), ("you", 0.5, 0.65)]
+    assert "cover only 0.0 s of 1.5 s" in rerun("--frame-rate", 500).err
     assert "do not fit the 1.500 s" in rerun("--frame-rate", 5).refusal()
 
 

@@ -165,7 +165,7 @@ def test_models_that_cannot_be_used(sternway):
         return sternway("transcribe", "audio.wav", "--model", *flags).refusal()
 
     assert "not a folder with a config.json" in refusal("./absent")
-    assert "cannot use the device abacus" in refusal("model", "--device", "abacus")
+    assert "cannot use the device abacus" in refusal("model", "--model-device", "abacus")
     assert "one of the inputs" in refusal("model", "-o", "model/vocab.json")
     shutil.copytree("model", "headless")
     network.wav2vec2.save_pretrained("headless")

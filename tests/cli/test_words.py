@@ -41,6 +41,23 @@ def test_utf16_needs_no_mark(align, encoding):
     assert align("_CAFE_", "Café".encode(encoding)).times() == [("Café", 0.1, 0.5)]
 
 
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ("Café café ".encode() + "café".encode("cp1252"), ["Café", "café", "café"]),
+        ("“CAFÉ” café cafe".encode("cp1252"), ["“CAFÉ”", "café", "cafe"]),
+    ],
+)
+def test_stray_bytes_do_not_decide_the_encoding(align, data, words):
+    assert [word for word, _, _ in align("_CAFE|CAFE|CAFE_", data).times()] == words
+
+
+@pytest.mark.parametrize("mark", ["\u037a", "\ufc5e", "\ufe70"])
+def test_a_mark_that_counts_as_a_letter_is_an_unspelled_word(align, mark):
+    words = align("_CAFE|X|CAFE_", f"cafe {mark} cafe").json()["words"]
+    assert [word["spelled"] for word in words] == [True, False, True]
+
+
 def test_text_saved_from_a_terminal(align):
     assert align("_CAFE_", "\x1b[1;32mCafé\x1b[0m").times() == [("Café", 0.1, 0.5)]
 

@@ -313,6 +313,11 @@ def test_wildcards_absorb_what_the_target_leaves_out(text, target, spans):
     assert [(span.start, span.end) for span in result.spans(0)] == spans
 
 
+def test_the_wildcard_cannot_look_like_padding():
+    with pytest.raises(sw.ValueError, match="wildcard is -1"):
+        sw.ctc_align(spoken("a.cd.b")[:, None], [[1, -1, 2]], wildcard=-1)
+
+
 def test_the_price_of_a_wildcard():
     def score(**options):
         return sw.ctc_align(spoken("a.cd.e.b")[:, None], [[1, -5, 2]], wildcard=-5, **options).scores.item()
@@ -383,7 +388,7 @@ def test_ctrl_c_ends_the_call(run_program):
     assert run_program(program) == "interrupted"
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/clear_refs"), reason="needs Linux's peak memory counter")
+@pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason="needs Linux's peak memory counter")
 def test_an_hour_of_speech_in_little_memory(run_program):
     program = """
         import re, numpy as np, sternway as sw

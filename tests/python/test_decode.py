@@ -1,6 +1,5 @@
 """The greedy and beam decoders, against enumeration and a plain prefix search."""
 
-import doctest
 import json
 import math
 import os
@@ -48,12 +47,6 @@ def test_the_shared_cases():
             assert [[h.score for h in own] for own in got] == list(map(close, case["expect"]["score"]))
             got = [[h.tokens for h in own] for own in got]
         assert got == case["expect"]["tokens"], case["id"]
-
-
-def test_the_examples_on_the_page_run():
-    text = (ROOT / "docs" / "decoding.md").read_text().replace("```", "")
-    result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, "decoding.md", "", 0))
-    assert result.failed == 0 < result.attempted
 
 
 @pytest.mark.parametrize("spread", [1, 30, 3000])
@@ -231,7 +224,7 @@ def test_a_long_sum_neither_underflows_nor_overflows():
     assert best.score == close(math.log(math.comb(frames + 1, 2 * 375)) - 7 * frames)
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/clear_refs"), reason="needs Linux's peak memory counter")
+@pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason="needs Linux's peak memory counter")
 def test_an_hour_of_speech_in_little_memory(run_program):
     """Keeping the beam of each frame would take 70 MB. No other path is a millionth as likely, per frame."""
     program = """

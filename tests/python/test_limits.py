@@ -101,6 +101,8 @@ def test_memory_is_flat_over_100000_calls_of_changing_shape(run_program):
             lambda x: sw.Ragged.from_padded(x, [1] * len(x)).to_padded(),
             lambda x: sw.ctc_loss_and_grad(x, labels[: x.shape[1]]),
             lambda x: sw.ctc_align(x, labels[: x.shape[1]]).spans(0),
+            sw.ctc_greedy_decode,
+            lambda x: sw.ctc_beam_decode(x[:9], beam_width=3, n_best=2),
         ]
 
         def run(steps):

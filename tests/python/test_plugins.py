@@ -141,6 +141,7 @@ def test_the_environment_names_plugins(run, monkeypatch):
     run("""
         assert sw.zeros([1], device="example:0").device == "example:0"
         assert isinstance(raised(sw.devices), sw.PluginNotFoundError)
+        assert "STERNWAY_PLUGINS" in str(raised(sw.devices))
         assert isinstance(raised(sw.zeros([1]).to, "other:0"), sw.PluginNotFoundError)
     """)
 

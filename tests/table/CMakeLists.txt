@@ -6,10 +6,13 @@ add_library(sternway_table_cases OBJECT
 sternway_warnings(sternway_table_cases)
 target_compile_options(sternway_table_cases PRIVATE ${STERNWAY_REFERENCE_FLAGS})
 target_include_directories(sternway_table_cases PUBLIC ${PROJECT_SOURCE_DIR}/include)
-# The lists of cases are slow to optimise and gain nothing from it.
-set_source_files_properties(assign_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
-  values_cases.cpp main.cpp matrix.cpp PROPERTIES COMPILE_OPTIONS -Og)
-set_source_files_properties(cast_cases.cpp ctc_check.cpp softmax_cases.cpp trial.cpp PROPERTIES COMPILE_OPTIONS -O1)
+# The lists of cases are slow to optimise and gain nothing from it. Clang wants one level for a precompiled header.
+if(NOT STERNWAY_SANITIZE)
+  set_source_files_properties(assign_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
+    values_cases.cpp main.cpp matrix.cpp PROPERTIES COMPILE_OPTIONS -Og)
+  set_source_files_properties(cast_cases.cpp ctc_check.cpp softmax_cases.cpp trial.cpp
+    PROPERTIES COMPILE_OPTIONS -O1)
+endif()
 
 add_executable(sternway_table)
 target_link_libraries(sternway_table PRIVATE sternway_table_cases sternway)

@@ -44,7 +44,7 @@ def add_shared_flags(parser: Parser, formats: list[str]) -> None:
 
     add = parser.add_argument_group("model").add_argument
     add("--model", help=f"a Hugging Face CTC model, by name or folder (default: {DEFAULT_MODEL})")
-    add("--device", help="where PyTorch runs the model, such as cuda (default: cpu)")
+    add("--model-device", help="where PyTorch runs the model, such as cuda (default: cpu)")
 
     add = parser.add_argument_group("another model's output, in place of --model").add_argument
     add("--emissions", metavar="FILE.npy", help="logits or log-probabilities, [frames, classes]")
@@ -62,7 +62,7 @@ def check_model_flags(parser: Parser, options: argparse.Namespace) -> None:
     if options.emissions is None:
         misplaced, rule = ["vocabulary", "blank", "frame_rate"], "needs --emissions"
     else:
-        misplaced, rule = ["model", "device"], "does not go with --emissions"
+        misplaced, rule = ["model", "model_device"], "does not go with --emissions"
         if options.vocabulary is None:
             parser.error("--emissions needs --vocabulary")
     for name in misplaced:

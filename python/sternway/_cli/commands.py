@@ -10,7 +10,7 @@ from sternway._cli.audio import Audio
 from sternway._cli.emissions import Emissions, load_emissions
 from sternway._cli.formats import FORMATS
 from sternway._cli.info import describe_library
-from sternway._cli.messages import require, tell
+from sternway._cli.messages import Failure, require, tell
 from sternway._cli.model import Model
 from sternway._cli.plot import draw
 from sternway._cli.progress import Progress
@@ -58,15 +58,22 @@ def process(
     audio = None if options.audio is None else Audio(options.audio)
     if options.plot is not None:
         require("matplotlib", "--plot")
+    if audio is not None and options.plot_range:
+        start, end = options.plot_range[0], audio.duration()
+        if start >= end:
+            raise Failure(f"--plot-range starts at {start:g} s, but {audio.path} lasts only {end:g} s")
 
     progress = Progress(options.quiet)
     if options.emissions is not None:
         emissions = load_emissions(
             options.emissions, options.vocabulary, options.blank, options.frame_rate, audio
         )
+        covered = len(emissions.log_probs) / emissions.frame_rate
+        if covered < min(0.9 * emissions.duration, emissions.duration - 0.5) and not options.quiet:
+            tell(f"warning: the emissions cover only {covered:.1f} s of {emissions.duration:.1f} s")
     else:
         assert audio is not None
-        model = Model(options.model, options.device or "cpu", show_download=progress.visible)
+        model = Model(options.model, options.model_device or "cpu", show_download=progress.visible)
         with progress.step("Listening") as report:
             emissions = model.run(audio, report)
     transcript = find_words(emissions, progress)

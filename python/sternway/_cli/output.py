@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -26,8 +27,10 @@ def is_standard_output(name: str) -> bool:
 
 
 def is_stream(name: str) -> bool:
-    """A pipe or a device is written to, never replaced."""
-    return is_standard_output(name) or (os.path.exists(name) and not os.path.isfile(name))
+    """A pipe, a device or a file that the shell has opened is written to, never replaced."""
+    if is_standard_output(name) or re.fullmatch(r"/dev/stderr|/(dev|proc/self)/fd/\d+", name):
+        return True
+    return os.path.exists(name) and not os.path.isfile(name)
 
 
 def stage(name: str, content: bytes, cleanup: ExitStack) -> tuple[Path, Path]:
@@ -72,7 +75,7 @@ def write_stream(name: str, content: bytes) -> None:
     # sys.stdout would keep what it failed to write, and fail again at exit.
     with (
         file_errors("write", "standard output" if standard else name),
-        open(sys.stdout.fileno() if standard else name, "wb", closefd=not standard) as stream,
+        open(sys.stdout.fileno() if standard else name, "ab", closefd=not standard) as stream,
     ):
         stream.write(content)
 

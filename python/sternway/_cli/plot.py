@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sternway._cli.audio import Audio
-from sternway._cli.messages import Failure, require
+from sternway._cli.messages import require
 from sternway._cli.progress import Report
 from sternway._cli.spectrogram import RANGE_DECIBELS, RATE, spectrogram
 from sternway._cli.transcript import Transcript, Word
@@ -71,8 +71,6 @@ def draw(
     """The contents of an image file of the given kind, such as png."""
     start, end = seconds or (0, math.inf)
     end = min(end, transcript.duration)
-    if start >= end:
-        raise Failure(f"--plot-range starts at {start:g} s, but {audio.path} lasts only {end:g} s")
     rows = min(math.ceil((end - start) / ROW_SECONDS), MOST_ROWS)
     row_seconds = (end - start) / rows
     image = spectrogram(audio, start, end, rows * ROW_PIXELS, progress)

@@ -66,7 +66,8 @@ class Speller:
 
     def _nearest(self, character: str) -> str:
         """The character if the model has it; failing that in another case, and then without accents."""
-        apart = unicodedata.normalize("NFKD", character.casefold())
+        # A mark that is written on its own comes apart into a space and the mark.
+        apart = unicodedata.normalize("NFKD", character.casefold()).strip(" ")
         plain = "".join(part for part in apart if not unicodedata.combining(part)).translate(PLAIN_LETTERS)
         for form in (character, character.lower(), character.upper(), apart, plain, plain.upper()):
             if all(letter in self._alphabet or self._segment(letter.encode()) for letter in form):
