@@ -44,6 +44,7 @@ if(STERNWAY_X86_64)
     # The 16-lane text, for testing on machines that stop at AVX2.
     sternway_instruction_set(avx2x2 64 ${avx2_flags} -O1)
     target_compile_definitions(sternway_cpu PRIVATE STERNWAY_WITH_AVX2X2)
+    target_compile_definitions(sternway_core PRIVATE STERNWAY_WITH_AVX2X2) # for src/decode
   endif()
 else()
   check_cxx_symbol_exists(__aarch64__ "" STERNWAY_AARCH64)

@@ -56,7 +56,7 @@ void gradient(const Backward& call) {
 /// Links each ragged row to its place in a padded batch of `steps`.
 Links padding_links(const std::vector<int64_t>& lengths, int64_t steps, bool batch_first) {
   Links links;
-  links.reserve(std::accumulate(lengths.begin(), lengths.end(), std::size_t{0}));
+  links.reserve(static_cast<std::size_t>(std::accumulate(lengths.begin(), lengths.end(), int64_t{0})));
   const int64_t batch = std::ssize(lengths);
   for (int64_t sequence = 0; sequence < batch; ++sequence) {
     for (int64_t step = 0; step < lengths[static_cast<std::size_t>(sequence)]; ++step) {
