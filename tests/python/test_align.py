@@ -12,6 +12,7 @@ import pytest
 
 import sternway as sw
 from align_reference import best_by_enumeration, collapse, path_score, viterbi, with_wildcard_class
+from hour_of_speech import PLANTED_HOUR
 from numpy_reference import FLOATING
 
 
@@ -391,20 +392,13 @@ def test_ctrl_c_ends_the_call(run_program):
 @pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason="needs Linux's peak memory counter")
 def test_an_hour_of_speech_in_little_memory(run_program):
     program = """
-        import re, numpy as np, sternway as sw
-        def megabytes(field):
-            return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1000
-        random = np.random.default_rng(0)
-        target = np.cumsum(random.integers(1, 31, 54_000)) % 31 + 1
-        path = np.zeros(180_000, np.int64)
-        path[np.sort(random.choice(180_000, 54_000, replace=False))] = target
         scores = np.full((180_000, 1, 32), -9, np.float32)
         scores[np.arange(180_000), 0, path] = -0.125
         before = megabytes("VmRSS")
         result = sw.ctc_align(scores, target)
         print(megabytes("VmHWM") - before < 100, (result.paths.numpy() == path).all(), result.scores.item())
     """
-    assert run_program(program) == "True True -22500.0"
+    assert run_program(PLANTED_HOUR + program) == "True True -22500.0"
 
 
 SCORES = np.zeros((4, 2, 3), np.float32)

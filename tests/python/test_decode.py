@@ -10,6 +10,7 @@ import pytest
 
 import sternway as sw
 from decode_reference import by_enumeration, collapse, prefix_search
+from hour_of_speech import PLANTED_HOUR
 from numpy_reference import FLOATING
 
 ROOT = Path(__file__).parents[2]
@@ -228,14 +229,6 @@ def test_a_long_sum_neither_underflows_nor_overflows():
 def test_an_hour_of_speech_in_little_memory(run_program):
     """Keeping the beam of each frame would take 70 MB. No other path is a millionth as likely, per frame."""
     program = """
-        import re, numpy as np, sternway as sw
-        def megabytes(field):
-            return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1000
-        random = np.random.default_rng(0)
-        target = np.cumsum(random.integers(1, 31, 54_000)) % 31 + 1
-        starts = np.sort(random.choice(180_000, 54_000, replace=False))
-        path = np.zeros(180_000, np.int64)
-        path[starts] = target
         scores = random.random((180_000, 1, 32), np.float32)
         scores -= 30
         scores[np.arange(180_000), 0, path] = -0.125
@@ -245,4 +238,4 @@ def test_an_hour_of_speech_in_little_memory(run_program):
         print(best.tokens == target.tolist(), best.frames == starts.tolist())
         print(round(best.score, 5), sw.ctc_greedy_decode(scores) == [best.tokens])
     """
-    assert run_program(program) == "True\nTrue True\n-22500.0 True"
+    assert run_program(PLANTED_HOUR + program) == "True\nTrue True\n-22500.0 True"
