@@ -75,7 +75,7 @@ struct Rows {
         if constexpr (Keep) writer.template keep_ahead<kStep>(i);
         STERNWAY_UNROLL
         for (int k = 0; Keep && k < kTogether; ++k) store(work + i + k * kWidth, terms[k]);
-        sum += (terms[0] + terms[1]) + (terms[2] + terms[3]);
+        sum += sum_of(terms);
       }
       if constexpr (Keep) writer.write_up_to(end);
       for (; i < end; i += kWidth) {
