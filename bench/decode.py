@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import wave
 from pathlib import Path
 from typing import Any
 
 import decode_peers
 import harness
+import librivox
 import numpy as np
 from decode_peers import Scores
 from harness import Goal, Row
 
 import sternway as sw
 
-MODEL = "facebook/wav2vec2-base-960h"
-SEPARATOR = 4
-CLIPS = Path("/usr/share/pocketsphinx/test/data/librivox")
 CACHE = Path(__file__).parent.parent / "build" / "bench-cache" / "wav2vec2-librivox.npz"
 GOALS = {"pyctcdecode": 20, "flashlight": 2}
 NAME = "scores, T, B, V"
@@ -28,19 +25,7 @@ NAME = "scores, T, B, V"
 def speech() -> list[Scores]:
     """What the model makes of each clip."""
     if not CACHE.exists():
-        import torch
-        from transformers import AutoModelForCTC
-
-        model = AutoModelForCTC.from_pretrained(MODEL)
-        clips = []
-        for file in sorted(CLIPS.glob("*.wav")):
-            with wave.open(str(file)) as reader:
-                audio = torch.tensor(np.frombuffer(reader.readframes(reader.getnframes()), "<i2")).float()
-            with torch.inference_mode():
-                logits = model((audio[None] - audio.mean()) / audio.std()).logits
-            clips.append(logits[0].log_softmax(-1).numpy())
-        if not clips:
-            raise SystemExit(f"{CLIPS} holds no recordings; install pocketsphinx-testdata")
+        clips = [librivox.log_probs(clip.audio) for clip in librivox.clips()]
         CACHE.parent.mkdir(parents=True, exist_ok=True)
         np.savez(CACHE, *clips)
     return list(np.load(CACHE).values())
@@ -117,7 +102,7 @@ def beam_rows(
     """A row per peer. Every decoder gets one clip per call."""
     classes = clips[0].shape[1]
     peers = {
-        "pyctcdecode": decode_peers.pyctcdecode(classes, width, SEPARATOR if real else None),
+        "pyctcdecode": decode_peers.pyctcdecode(classes, width, librivox.SEPARATOR if real else None),
         "flashlight": decode_peers.flashlight(classes, width),
         "flashlight, pruned": decode_peers.flashlight(classes, width, tokens=8, threshold=10),
     }
@@ -189,7 +174,7 @@ def main() -> None:
     report.table(
         "Beam search on one thread",
         rows,
-        f"LibriVox is the output of {MODEL} for five clips. The gain is how much higher the exact "
+        f"LibriVox is the output of {librivox.MODEL} for five clips. The gain is how much higher the exact "
         "log-probability of sternway's best hypotheses is. Pruned flashlight keeps 8 classes and 10 nats.",
     )
     report.table(

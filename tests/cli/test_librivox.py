@@ -1,24 +1,17 @@
-"""The default model on five clips of a LibriVox reading, from Debian's pocketsphinx-testdata."""
+"""The command with its default model, on the LibriVox clips."""
 
 import json
-import re
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 from pathlib import Path
 
+import librivox
 import numpy as np
 import pytest
 import soundfile
 import torch
+from librivox import SEPARATOR
 
-import sternway as sw
-from sternway._cli.arguments import DEFAULT_MODEL
-from sternway._cli.audio import Audio
-from sternway._cli.model import Model
-from sternway._cli.progress import ignore
-
-LIBRIVOX = Path("/usr/share/pocketsphinx/test/data/librivox")
-TOKENS = ["<pad>", "<s>", "</s>", "<unk>", *"|ETAONIHSRDLUMWCFGYPBVK'XJQZ"]
 JOINED = 5
 
 
@@ -31,24 +24,21 @@ class Clip:
     flags: tuple
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def clips(tmp_path_factory):
-    """The five clips, and then all of them joined, which takes two windows. Each is heard once."""
-    if not LIBRIVOX.is_dir():
-        pytest.fail(f"{LIBRIVOX} is missing; install Debian's pocketsphinx-testdata")
+    """The five clips, and then all of them joined, which takes two windows."""
     folder = tmp_path_factory.mktemp("librivox")
-    listed = re.findall(r"<s> (.*) </s> \((.*)\)", (LIBRIVOX / "transcription").read_text())
-    texts, files = [text for text, _ in listed], [LIBRIVOX / f"{name}.wav" for _, name in listed]
+    files, texts = zip(*librivox.clips(), strict=True)
     samples = np.concatenate([soundfile.read(file, dtype="int16")[0] for file in files])
-    soundfile.write(folder / "joined.wav", samples, 16000)
-    (folder / "tokens.json").write_text(json.dumps(TOKENS))
+    soundfile.write(folder / "joined.wav", samples, librivox.RATE)
+    (folder / "tokens.json").write_text(json.dumps(librivox.TOKENS))
 
-    model, made = Model(DEFAULT_MODEL, "cpu"), []
+    made = []
     for file, text in zip([*files, folder / "joined.wav"], [*texts, " ".join(texts)], strict=True):
-        emissions = model.run(Audio(str(file)), ignore)
-        np.save(folder / file.stem, emissions.log_probs)
+        log_probs = librivox.log_probs(file)
+        np.save(folder / file.stem, log_probs)
         flags = ("--emissions", folder / f"{file.stem}.npy", "--vocabulary", folder / "tokens.json")
-        made.append(Clip(file, text, emissions.duration, emissions.log_probs, flags))
+        made.append(Clip(file, text, soundfile.info(file).duration, log_probs, flags))
     return made
 
 
@@ -78,16 +68,15 @@ def test_transcripts(sternway, clips, index, flags):
 
 
 @pytest.mark.parametrize("index", range(6))
-def test_the_same_paths_as_torchaudio(clips, align_clip, index):
+def test_words_lie_where_torchaudios_path_has_them(clips, align_clip, index):
     forced_align = pytest.importorskip("torchaudio.functional").forced_align
     clip = clips[index]
-    targets = np.array([[TOKENS.index(letter) for letter in clip.text.upper().replace(" ", "|") + "|"]])
+    targets = [[label for word in clip.text.split() for label in librivox.labels(word)]]
     log_probs = torch.tensor(clip.log_probs[None], dtype=torch.float64)
     path = forced_align(log_probs, torch.tensor(targets))[0][0].numpy()
-    np.testing.assert_array_equal(sw.ctc_align(clip.log_probs[:, None], targets).paths, [path])
 
     expected = []
-    for is_space, frames in groupby(np.flatnonzero(path).tolist(), lambda frame: TOKENS[path[frame]] == "|"):
+    for is_space, frames in groupby(np.flatnonzero(path).tolist(), lambda frame: path[frame] == SEPARATOR):
         if not is_space:
             frames = list(frames)
             expected.append((frames[0] / 50, (frames[-1] + 1) / 50))

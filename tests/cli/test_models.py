@@ -15,7 +15,6 @@ import transformers
 from sternway._cli.audio import Audio
 from sternway._cli.chunking import Stride, run_in_windows
 from sternway._cli.model import Model
-from sternway._cli.progress import ignore
 
 
 @pytest.mark.parametrize(("rate", "stride", "field"), [(400, 8, 10), (441, 13, 40)])
@@ -129,7 +128,7 @@ def test_other_models(sternway, make, frame_rate, is_local):
     with torch.inference_mode():
         whole = network.eval()(**inputs).logits[0].log_softmax(-1).numpy()
 
-    emissions = Model("model", "cpu").run(Audio("audio.wav"), ignore)
+    emissions = Model("model", "cpu").run(Audio("audio.wav"))
     assert emissions.frame_rate == frame_rate
     assert emissions.log_probs.shape == whole.shape
     assert emissions.vocabulary.blank == tokenizer.pad_token_id

@@ -14,7 +14,7 @@ from sternway._cli.audio import Audio, Samples
 from sternway._cli.chunking import Stride, run_in_windows
 from sternway._cli.emissions import Emissions, Scores, frames_within, normalise
 from sternway._cli.messages import Failure, first_line, require
-from sternway._cli.progress import Report
+from sternway._cli.progress import Report, ignore
 from sternway._cli.vocabulary import Vocabulary
 
 # More than the first frame of any model needs, and more than any model's stride.
@@ -69,7 +69,7 @@ class Model:
         with model_errors(f"use the device {device}"):
             self._network = self._network.to(device, self._torch.float32).eval()
 
-    def run(self, audio: Audio, progress: Report) -> Emissions:
+    def run(self, audio: Audio, progress: Report = ignore) -> Emissions:
         stride = self._stride()
         blocks = audio.blocks(self._rate, progress)
         log_probs = run_in_windows(self._forward, blocks, self._rate, stride, self._blank)

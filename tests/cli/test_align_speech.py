@@ -1,23 +1,16 @@
-"""Alignment of wav2vec2's output on the LibriVox clips of Debian's pocketsphinx-testdata."""
+"""Alignment of wav2vec2's output on the LibriVox clips."""
 
-import wave
-from pathlib import Path
 from typing import NamedTuple
 
+import librivox
 import numpy as np
 import pytest
+import torch
 
 import sternway as sw
+from sternway.torch import forced_align
 
-torch = pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers")
-
-CLIPS = Path("/usr/share/pocketsphinx/test/data/librivox")
-MODEL = "facebook/wav2vec2-base-960h"
-SAMPLES_PER_FRAME = 320
-WILDCARD = 32
-
-pytestmark = pytest.mark.skipif(not CLIPS.exists(), reason="pocketsphinx-testdata is not installed")
+WILDCARD = len(librivox.TOKENS)
 
 
 class Speech(NamedTuple):
@@ -34,22 +27,10 @@ def joined(clips):
 
 @pytest.fixture(scope="module")
 def clips():
-    """The model hears the recordings joined, and its frames are cut where they were joined."""
-    vocabulary = transformers.AutoTokenizer.from_pretrained(MODEL).get_vocab()
-    recordings, transcripts = [], []
-    for line in (CLIPS / "transcription").read_text().splitlines():
-        _, *words, _, name = line.split()
-        with wave.open(str(CLIPS / f"{name.strip('()')}.wav")) as file:
-            samples = np.frombuffer(file.readframes(file.getnframes()), "<i2").astype(np.float32)
-        recordings.append(samples[: len(samples) // SAMPLES_PER_FRAME * SAMPLES_PER_FRAME])
-        transcripts.append([[vocabulary[letter] for letter in f"{word.upper()}|"] for word in words])
-    audio = torch.from_numpy(np.concatenate(recordings))[None]
-    with torch.inference_mode():
-        logits = transformers.AutoModelForCTC.from_pretrained(MODEL)(
-            (audio - audio.mean()) / audio.std()
-        ).logits
-    joins = np.cumsum([len(samples) // SAMPLES_PER_FRAME for samples in recordings[:-1]])
-    return list(map(Speech, np.split(logits[0].log_softmax(-1).numpy(), joins), transcripts))
+    return [
+        Speech(librivox.log_probs(audio), list(map(librivox.labels, text.split())))
+        for audio, text in librivox.clips()
+    ]
 
 
 def word_frames(log_probs, words, wildcards=()):
@@ -70,8 +51,6 @@ def true_frames(clips):
 
 
 def test_the_same_paths_as_torchaudio(clips):
-    from sternway.torch import forced_align
-
     theirs = pytest.importorskip("torchaudio").functional.forced_align
     for log_probs, words in [*clips, joined(clips)]:
         arguments = torch.from_numpy(log_probs)[None], torch.from_numpy(np.concatenate(words))[None]
