@@ -1,11 +1,9 @@
 """`ctc_align` against path enumeration and a plain float64 Viterbi search."""
 
 import itertools
-import json
 import os
 import platform
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -77,13 +75,8 @@ def summary(result):
     return result.paths.tolist(), result.scores.tolist(), [result.spans(b) for b in range(batch)]
 
 
-def test_the_shared_cases():
-    file = Path(__file__).parents[3] / "shared" / "cases.json"
-    if not file.exists() and os.environ.get("STERNWAY_REQUIRE_SHARED") != "1":
-        pytest.skip(f"{file} is absent")
-    cases = [case for case in json.loads(file.read_text()) if case["op"] == "ctc_align"]
-    assert cases
-    for case in cases:
+def test_the_shared_cases(shared_cases):
+    for case in shared_cases["ctc_align"]:
         log_probs, *integers = case["inputs"].values()
         integers = [np.array(values, np.int64) for values in integers]
         result = sw.ctc_align(sw.tensor(log_probs, case["dtype"]), *integers, **case["kwargs"])

@@ -1,9 +1,7 @@
 """The greedy and beam decoders, against enumeration and a plain prefix search."""
 
-import json
 import math
 import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +11,6 @@ from decode_reference import by_enumeration, collapse, prefix_search
 from hour_of_speech import PLANTED_HOUR
 from numpy_reference import FLOATING
 
-ROOT = Path(__file__).parents[2]
 DECODERS = [sw.ctc_greedy_decode, sw.ctc_beam_decode]
 
 
@@ -35,13 +32,8 @@ def check_search(scores, width, blank=0):
     assert whole_beam(scores, width, blank=blank) == [(t, close(s), f) for t, s, f in expected]
 
 
-def test_the_shared_cases():
-    file = ROOT.parent / "shared" / "cases.json"
-    if not file.exists() and os.environ.get("STERNWAY_REQUIRE_SHARED") != "1":
-        pytest.skip(f"{file} is absent")
-    cases = [case for case in json.loads(file.read_text()) if case["op"].endswith("_decode")]
-    assert cases
-    for case in cases:
+def test_the_shared_cases(shared_cases):
+    for case in shared_cases["ctc_greedy_decode"] + shared_cases["ctc_beam_decode"]:
         log_probs, lengths = case["inputs"].values()
         got = getattr(sw, case["op"])(sw.tensor(log_probs, case["dtype"]), lengths, **case["kwargs"])
         if "score" in case["expect"]:

@@ -1,28 +1,15 @@
 """Inputs of the kinds that users report against other libraries, with exact answers."""
 
-import json
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import sternway as sw
 from numpy_reference import FLOATING, assert_close
 
-CASES = Path(__file__).parents[3] / "shared" / "cases.json"
+OPERATORS = ["cast", "concat", "ctc_loss", "frame", "log_softmax", "logsumexp", "overlap_add", "softmax"]
 INTEGER_INPUTS = {"targets", "input_lengths", "target_lengths"}
 # Their cases are in test_align.py and test_decode.py.
 TESTED_ELSEWHERE = {"ctc_align", "ctc_greedy_decode", "ctc_beam_decode"}
-
-
-def load_cases():
-    if CASES.exists():
-        cases = json.loads(CASES.read_text())
-        return [pytest.param(case, id=case["id"]) for case in cases if case["op"] not in TESTED_ELSEWHERE]
-    if os.environ.get("STERNWAY_REQUIRE_SHARED") == "1":
-        raise FileNotFoundError(CASES)
-    return [pytest.param(None, marks=pytest.mark.skip(reason=f"{CASES} is absent"))]
 
 
 def numbers(data):
@@ -41,8 +28,7 @@ def argument(case, name, data):
     return array if name in INTEGER_INPUTS else sw.tensor(array, case["dtype"], requires_grad=True)
 
 
-@pytest.mark.parametrize("case", load_cases())
-def test_case(case):
+def check(case):
     function = getattr(sw, case["op"])
     inputs = [argument(case, name, data) for name, data in case["inputs"].items()]
     expected = dict(case["expect"])
@@ -70,3 +56,14 @@ def test_case(case):
         # The bound that CTC promises on long input.
         np.testing.assert_allclose(grad.numpy()[int(frame)], values, rtol=0, atol=1e-5)
     assert not expected
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+def test_cases(shared_cases, op):
+    for case in shared_cases[op]:
+        print(case["id"])  # pytest shows it on a failure
+        check(case)
+
+
+def test_no_operator_is_left_out(shared_cases):
+    assert set(shared_cases) == {*OPERATORS, *TESTED_ELSEWHERE}
