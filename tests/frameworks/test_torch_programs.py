@@ -1,20 +1,15 @@
 """sternway.torch in whole programs: threads and forks, two processes, and a real model."""
 
 import contextlib
-import re
 import socket
-import wave
-from pathlib import Path
 
-import numpy as np
+import librivox
 import pytest
+import soundfile
 import torch
 import transformers
 
 import sternway.torch as swt
-
-LIBRIVOX = Path("/usr/share/pocketsphinx/test/data/librivox")
-MODEL = "facebook/wav2vec2-base-960h"
 
 
 def test_shares_pytorchs_threads_and_survives_a_fork(run_python):
@@ -31,25 +26,21 @@ def test_two_processes_give_the_gradient_of_the_joined_batch(run_python):
 
 def shortest_clips(count):
     """(samples, transcript) pairs."""
-    if not LIBRIVOX.is_dir():
-        pytest.fail(f"{LIBRIVOX} is missing; install Debian's pocketsphinx-testdata")
-    clips = []
-    for text, name in re.findall(r"<s> (.*) </s> \((.*)\)", (LIBRIVOX / "transcription").read_text()):
-        with wave.open(str(LIBRIVOX / f"{name}.wav")) as audio:
-            samples = np.frombuffer(audio.readframes(audio.getnframes()), "<i2")
-        clips.append((samples.astype(np.float32) / 32768, text.upper()))
+    clips = [(soundfile.read(audio, dtype="float32")[0], text.upper()) for audio, text in librivox.clips()]
     return sorted(clips, key=lambda clip: len(clip[0]))[:count]
 
 
 def test_fine_tuning_wav2vec2_gives_the_same_losses_under_patch():
     audio, texts = map(list, zip(*shortest_clips(2), strict=True))
-    processor = transformers.Wav2Vec2Processor.from_pretrained(MODEL)
-    inputs = processor.feature_extractor(audio, sampling_rate=16000, padding=True, return_tensors="pt")
+    processor = transformers.Wav2Vec2Processor.from_pretrained(librivox.MODEL)
+    inputs = processor.feature_extractor(
+        audio, sampling_rate=librivox.RATE, padding=True, return_tensors="pt"
+    )
     tokens = processor.tokenizer(texts, padding=True, return_tensors="pt")
     labels = tokens.input_ids.masked_fill(tokens.attention_mask == 0, -100)
 
     def fine_tune(scope):
-        model = transformers.Wav2Vec2ForCTC.from_pretrained(MODEL, apply_spec_augment=False).train()
+        model = transformers.Wav2Vec2ForCTC.from_pretrained(librivox.MODEL, apply_spec_augment=False).train()
         model.freeze_feature_encoder()
         optimiser = torch.optim.SGD(model.parameters(), lr=1e-5)
         losses = []
