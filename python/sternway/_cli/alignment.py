@@ -2,106 +2,25 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-import sternway as sw
-from sternway._cli.emissions import Emissions
+from sternway._cli.emissions import Emissions, Span
 from sternway._cli.messages import Failure
-from sternway._cli.progress import Report, ignore
+from sternway._cli.progress import Report
+from sternway._cli.search import Placement, Search
 from sternway._cli.spelling import Speller
 from sternway._cli.text import Written
 from sternway._cli.transcript import Transcript, Word
 from sternway._cli.unspelled import estimate_unspelled
 from sternway._cli.vocabulary import Heard
 
-# Nats per frame below the best class. Less than a wildcard pays, so that a numeral keeps its own speech.
-UNSPELLED_PENALTY = 0.25
 # A gap moves by up to this many words to the end of a sentence, if that costs less than so many nats,
 # which is less than one wrong letter does.
 SHIFT_WORDS = 4
 SHIFT_TOLERANCE = 4.0
 # A longer remainder of a heard word is more likely another word that the model ran on into.
 REMAINDER_SECONDS = 0.5
-
-
-@dataclass
-class Placement:
-    """A run of words on a path. Gap i is a wildcard that took frames, just before word i of the text."""
-
-    score: float
-    path: NDArray[np.int64]
-    spans: list[tuple[int, int]]
-    gaps: set[int]
-
-
-class Search:
-    """Aligns any run of the text's words to any run of frames."""
-
-    def __init__(self, emissions: Emissions, spellings: Sequence[list[int] | None], space: list[int]) -> None:
-        self._scores = emissions.log_probs
-        self._vocabulary = emissions.vocabulary
-        classes = self._scores.shape[1]
-        # An unspelled word is a wildcard that must take a frame: a class of its own, which matches anything.
-        if None in spellings:
-            self._scores = np.column_stack([self._scores, self._scores.max(axis=1) - UNSPELLED_PENALTY])
-        self._spellings = [spelling or [*space, classes] for spelling in spellings]
-        self._wildcard = classes + 1
-        self._is_voiced = [*self._vocabulary.is_voiced.tolist(), True]
-        # Some models close the last word with a space too. Left out, it would draw the last letter to it.
-        greedy = emissions.log_probs.argmax(axis=1)
-        closes = greedy[greedy != self._vocabulary.blank][-1:].tolist() == space
-        self._closing = space if closes and self.frames_needed() < len(greedy) else []
-
-    def frames_needed(self) -> int:
-        targets = self._targets(range(len(self._spellings)), ())[0]
-        return len(targets) + sum(token == following for token, following in pairwise(targets))
-
-    def place(
-        self, words: range, frames: range, wildcards: Collection[int], progress: Report = ignore
-    ) -> Placement | None:
-        targets, word_ends, wildcard_at = self._targets(words, wildcards)
-        if frames.stop == len(self._scores):
-            targets += self._closing
-        alignment = sw.ctc_align(
-            self._scores[frames.start : frames.stop, None],
-            np.array([targets], np.int64),
-            blank=self._vocabulary.blank,
-            wildcard=self._wildcard if wildcards else None,
-            progress=progress,
-        )
-        spans = alignment.spans(0)
-        if not spans:
-            return None
-        return Placement(
-            float(np.asarray(alignment.scores)[0]),
-            np.array(alignment.paths)[0],
-            [
-                (frames.start + spans[first].start, frames.start + spans[last].end)
-                for first, last in word_ends
-            ],
-            {word for word, at in wildcard_at.items() if spans[at].end > spans[at].start},
-        )
-
-    def _targets(
-        self, words: range, wildcards: Collection[int]
-    ) -> tuple[list[int], list[tuple[int, int]], dict[int, int]]:
-        """The labels, and the positions among them of each word's two ends and of each wildcard."""
-        targets: list[int] = []
-        word_ends, wildcard_at = [], {}
-        for word in range(words.start, words.stop + 1):
-            if word in wildcards:
-                wildcard_at[word] = len(targets)
-                targets.append(self._wildcard)
-            if word in words:
-                spelling = self._spellings[word]
-                spaces = next(at for at, token in enumerate(spelling) if self._is_voiced[token])
-                targets += spelling[spaces:] if word == words.start else spelling
-                word_ends.append((len(targets) - len(spelling) + spaces, len(targets) - 1))
-        return targets, word_ends, wildcard_at
 
 
 def shift_gaps_to_breaks(search: Search, whole: Placement, words: Sequence[Written]) -> None:
@@ -128,11 +47,11 @@ def shift_gaps_to_breaks(search: Search, whole: Placement, words: Sequence[Writt
 
 
 def reclaim_remainders(
-    spans: list[tuple[int, int]], gaps: Collection[int], heard: Sequence[Heard], frame_rate: float
+    spans: list[Span], gaps: Collection[int], heard: Sequence[Heard], frame_rate: float
 ) -> None:
     """A gap takes the letters of MISTER that "Mr." lacks. This gives them back to the word."""
 
-    def heard_across(edge: int) -> tuple[int, int]:
+    def heard_across(edge: int) -> Span:
         at = bisect_right(heard, edge, key=lambda word: word.end)
         return (
             (heard[at].start, heard[at].end) if at < len(heard) and heard[at].start < edge else (edge, edge)
@@ -153,7 +72,7 @@ def reclaim_remainders(
 
 
 def align_words(
-    emissions: Emissions, words: Sequence[Written], allow_gaps: bool, progress: Report = ignore
+    emissions: Emissions, words: Sequence[Written], allow_gaps: bool, progress: Report
 ) -> Transcript:
     vocabulary, frames, count = emissions.vocabulary, len(emissions.log_probs), len(words)
     greedy = emissions.log_probs.argmax(axis=1)

@@ -7,23 +7,21 @@ from pathlib import Path
 from sternway._cli import output
 from sternway._cli.alignment import align_words
 from sternway._cli.audio import Audio
-from sternway._cli.emissions import Emissions, load_emissions
+from sternway._cli.emissions import Emissions
+from sternway._cli.emissions_file import load_emissions
 from sternway._cli.formats import FORMATS
 from sternway._cli.info import describe_library
-from sternway._cli.messages import Failure, require, tell
+from sternway._cli.messages import tell
 from sternway._cli.model import Model
-from sternway._cli.plot import draw
+from sternway._cli.plot import check_plot, draw
 from sternway._cli.progress import Progress
 from sternway._cli.text import read_words
-from sternway._cli.transcript import Transcript
+from sternway._cli.transcript import POOR_CONFIDENCE, Transcript
 from sternway._cli.transcription import transcribe_words
-
-# Right text scores above 0.9 with a good model, and unrelated text below 0.3.
-POOR_CONFIDENCE = 0.5
 
 
 def info(options: Namespace) -> None:
-    output.write({"-": describe_library().encode()})
+    output.write({output.STANDARD_STREAM: describe_library().encode()})
 
 
 def align(options: Namespace) -> None:
@@ -57,26 +55,11 @@ def process(
     )
     audio = None if options.audio is None else Audio(options.audio)
     if options.plot is not None:
-        require("matplotlib", "--plot")
-    if audio is not None and options.plot_range:
-        start, end = options.plot_range[0], audio.duration()
-        if start >= end:
-            raise Failure(f"--plot-range starts at {start:g} s, but {audio.path} lasts only {end:g} s")
+        assert audio is not None
+        check_plot(audio, options.plot_range)
 
     progress = Progress(options.quiet)
-    if options.emissions is not None:
-        emissions = load_emissions(
-            options.emissions, options.vocabulary, options.blank, options.frame_rate, audio
-        )
-        covered = len(emissions.log_probs) / emissions.frame_rate
-        if covered < min(0.9 * emissions.duration, emissions.duration - 0.5) and not options.quiet:
-            tell(f"warning: the emissions cover only {covered:.1f} s of {emissions.duration:.1f} s")
-    else:
-        assert audio is not None
-        model = Model(options.model, options.model_device or "cpu", show_download=progress.visible)
-        with progress.step("Listening") as report:
-            emissions = model.run(audio, report)
-    transcript = find_words(emissions, progress)
+    transcript = find_words(get_emissions(options, audio, progress), progress)
 
     files = {}
     if options.plot is not None:
@@ -87,6 +70,21 @@ def process(
     files[options.output] = FORMATS[options.format](transcript).encode(errors="replace")
     output.write(files)
     return transcript
+
+
+def get_emissions(options: Namespace, audio: Audio | None, progress: Progress) -> Emissions:
+    if options.emissions is None:
+        assert audio is not None
+        model = Model(options.model, options.model_device or "cpu", show_download=progress.visible)
+        with progress.step("Listening") as report:
+            return model.run(audio, report)
+    emissions = load_emissions(
+        options.emissions, options.vocabulary, options.blank, options.frame_rate, audio
+    )
+    covered = len(emissions.log_probs) / emissions.frame_rate
+    if covered < min(0.9 * emissions.duration, emissions.duration - 0.5) and not options.quiet:
+        tell(f"warning: the emissions cover only {covered:.1f} s of {emissions.duration:.1f} s")
+    return emissions
 
 
 def warn_of_doubts(transcript: Transcript) -> None:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from sternway._cli.audio import Audio
-from sternway._cli.messages import require
+from sternway._cli.messages import Failure, require
 from sternway._cli.progress import Report
 from sternway._cli.spectrogram import RANGE_DECIBELS, RATE, spectrogram
-from sternway._cli.transcript import Transcript, Word
+from sternway._cli.transcript import POOR_CONFIDENCE, Transcript, Word
 
 ROW_SECONDS = 8
 MOST_ROWS = 12
@@ -22,18 +22,19 @@ TOP = RATE / 2000
 # In kHz, above the spectrogram: a strip of bars, and two lanes of labels.
 BAR_HEIGHT = 0.5
 LANES = (TOP + 1.1, TOP + 2.2)
-COLOURS = {
-    "word": "#0072b2",
-    "confidence under 0.5": "#d55e00",
-    "cannot be spelled": "#cc79a7",
-    "not in the text": "#999999",
+WORD, DOUBTFUL, UNSPELLED, GAP = "#0072b2", "#d55e00", "#cc79a7", "#999999"
+KEY = {
+    WORD: "word",
+    DOUBTFUL: f"confidence under {POOR_CONFIDENCE}",
+    UNSPELLED: "cannot be spelled",
+    GAP: "not in the text",
 }
 
 
 def colour_of(word: Word) -> str:
     if not word.spelled:
-        return COLOURS["cannot be spelled"]
-    return COLOURS["confidence under 0.5" if word.confidence < 0.5 else "word"]
+        return UNSPELLED
+    return DOUBTFUL if word.confidence < POOR_CONFIDENCE else WORD
 
 
 def draw_row(axes: Any, transcript: Transcript, start: float, end: float) -> None:
@@ -41,7 +42,7 @@ def draw_row(axes: Any, transcript: Transcript, start: float, end: float) -> Non
     bars = [(word.start, word.end - word.start) for word in words]
     gaps = [(first, last - first) for first, last in transcript.gaps]
     axes.broken_barh(bars, (TOP, BAR_HEIGHT), facecolors=[colour_of(word) for word in words])
-    axes.broken_barh(gaps, (TOP, BAR_HEIGHT), facecolors=COLOURS["not in the text"])
+    axes.broken_barh(gaps, (TOP, BAR_HEIGHT), facecolors=GAP)
     # Closer than this, the lines would hide the spectrogram.
     if len(words) * 20 < ROW_PIXELS:
         edges = [time for word in words for time in (word.start, word.end)]
@@ -63,6 +64,13 @@ def draw_row(axes: Any, transcript: Transcript, start: float, end: float) -> Non
     axes.ticklabel_format(axis="x", useOffset=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines["left"].set_bounds(0, TOP)
+
+
+def check_plot(audio: Audio, seconds: Sequence[float] | None) -> None:
+    """Fails now if `draw` would fail later."""
+    require("matplotlib", "--plot")
+    if seconds and seconds[0] >= (end := audio.duration()):
+        raise Failure(f"--plot-range starts at {seconds[0]:g} s, but {audio.path} lasts only {end:g} s")
 
 
 def draw(
@@ -87,7 +95,7 @@ def draw(
     title = Path(audio.path).name.encode(errors="replace").decode()
     figure.suptitle(title, x=0.03, ha="left", parse_math=False)
     patch = require("matplotlib.patches", "--plot").Patch
-    key = [patch(color=colour, label=label) for label, colour in COLOURS.items()]
+    key = [patch(color=colour, label=label) for colour, label in KEY.items()]
     figure.legend(handles=key, loc="upper right", ncols=len(key), frameon=False)
 
     content = io.BytesIO()

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from sternway._cli.text import Written
 
+# Right text scores above 0.9 with a good model, and unrelated text below 0.3.
+POOR_CONFIDENCE = 0.5
+
 
 @dataclass(frozen=True)
 class Word:

@@ -16,10 +16,10 @@ def transcribe_words(emissions: Emissions, beam_width: int | None, progress: Rep
         path = log_probs.argmax(axis=1)
     else:
         batch = log_probs[:, None]
-        best = sw.ctc_beam_decode(batch, beam_width=beam_width, blank=vocabulary.blank, progress=progress)[0][
-            0
-        ]
-        targets = np.array([best.tokens], np.int64)
+        (hypotheses,) = sw.ctc_beam_decode(
+            batch, beam_width=beam_width, blank=vocabulary.blank, progress=progress
+        )
+        targets = np.array([hypotheses[0].tokens], np.int64)
         path = np.asarray(sw.ctc_align(batch, targets, blank=vocabulary.blank).paths)[0]
 
     words = [

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sternway._cli.messages import Failure
-from sternway._cli.text import read_text
+from sternway._cli.text_file import read_text
 from sternway._cli.vocabulary import Vocabulary
 
 BLANK_NAMES = frozenset({"<blank>", "<blk>", "<b>", "<eps>", "<pad>", "[pad]", "[blank]", "<s>"})

@@ -1,0 +1,57 @@
+"""Another model's output, from a .npy file."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sternway._cli.audio import Audio
+from sternway._cli.emissions import Emissions, frames_within, normalise
+from sternway._cli.messages import Failure, file_errors
+from sternway._cli.vocabulary_file import read_vocabulary
+
+# Convolutions without padding lose a frame or two at the end, and padded ones gain as many.
+EDGE_FRAMES = 3
+
+
+def read_scores(name: str) -> NDArray[np.floating]:
+    with file_errors("read", name), open(name, "rb") as file:
+        try:
+            scores = np.lib.format.read_array(file, allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise Failure(f"{name} is not a whole .npy file of numbers, as numpy.save writes it") from error
+    shape = list(scores.shape)
+    if scores.ndim == 3 and 1 in shape[:2]:
+        scores = scores.squeeze(shape.index(1))
+    if scores.ndim != 2 or scores.size == 0 or scores.dtype.kind != "f":
+        raise Failure(f"{name} holds {scores.dtype} of shape {shape}, not floats of shape [frames, classes]")
+    # Read as logits, probabilities would give a plausible but wrong result. The margin is float16's.
+    if scores.min() >= 0 and scores.max() <= 1 and np.allclose(scores.sum(axis=1), 1, atol=0.01):
+        with np.errstate(divide="ignore"):
+            scores = np.log(scores, dtype=np.float32)
+    return scores
+
+
+def infer_frame_rate(frames: int, duration: float) -> float:
+    """Models step by a multiple of 10 ms, if one fits. Otherwise the frames are spread evenly."""
+    hundredths = round(100 * duration / frames)
+    if hundredths and abs(100 * duration / hundredths - frames) <= EDGE_FRAMES:
+        return 100 / hundredths
+    return frames / duration
+
+
+def load_emissions(
+    name: str, vocabulary_name: str, blank: int | None, frame_rate: float | None, audio: Audio | None
+) -> Emissions:
+    log_probs = normalise(read_scores(name), name)
+    vocabulary = read_vocabulary(vocabulary_name, log_probs, blank)
+    frames = len(log_probs)
+    if audio is None:
+        # Without a rate only plain text is written, so any will do.
+        frame_rate = frame_rate or 1
+        return Emissions(log_probs, vocabulary, frame_rate, frames / frame_rate, name)
+
+    duration = audio.duration()
+    frame_rate = frame_rate or infer_frame_rate(frames, duration)
+    within = frames_within(duration, frame_rate)
+    if frame_rate > 1000 or within == 0 or frames > within + EDGE_FRAMES:
+        raise Failure(f"the {frames} frames of {name} do not fit the {duration:.3f} s of {audio.path}")
+    return Emissions(log_probs[:within], vocabulary, frame_rate, duration, audio.path)
