@@ -2,6 +2,7 @@
 #include <sternway/sternway.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <iostream>

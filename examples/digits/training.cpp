@@ -1,5 +1,6 @@
 #include "training.h"
 
+#include <sternway/decode.h>
 #include <sternway/ops.h>
 
 #include <algorithm>
@@ -80,7 +81,8 @@ std::vector<Transcript> transcribe(const Network& network, std::span<const Utter
   for (const Utterance& utterance : utterances) {
     const std::vector<float> features = log_mel(utterance.samples);
     const Tensor logits = network(Tensor::from_values(features, {1, std::ssize(features)}));
-    transcripts.push_back({utterance.words, greedy_decode(logits.to_vector<float>())});
+    const auto heard = sternway::ctc_greedy_decode(logits, {}, {.blank = kBlank, .batch_first = true})[0];
+    transcripts.push_back({utterance.words, Words(heard.begin(), heard.end())});
   }
   return transcripts;
 }

@@ -14,18 +14,6 @@ std::string spelled_out(const Words& words) {
   return text;
 }
 
-Words greedy_decode(std::span<const float> scores) {
-  Words words;
-  int previous = kBlank;
-  for (std::size_t start = 0; start < scores.size(); start += kClassCount) {
-    const auto frame = scores.subspan(start, kClassCount);
-    const int best = std::max_element(frame.begin(), frame.end()) - frame.begin();
-    if (best != previous && best != kBlank) words.push_back(best);
-    previous = best;
-  }
-  return words;
-}
-
 std::size_t edit_distance(const Words& said, const Words& heard) {
   // distance[j] is that between the words said so far and the first j heard.
   std::vector<std::size_t> distance(heard.size() + 1);

@@ -1,4 +1,4 @@
-// From the network's scores to words, and the count of the wrong ones.
+// The words that are said and heard, and the count of the wrong ones.
 #pragma once
 
 #include <cstdint>
@@ -17,9 +17,6 @@ using Words = std::vector<std::int32_t>;
 
 /// "four two"
 std::string spelled_out(const Words& words);
-
-/// The best class of each frame of `scores`, [frames, kClassCount], with repeats merged and blanks dropped.
-Words greedy_decode(std::span<const float> scores);
 
 /// The fewest substitutions, deletions and insertions that turn `said` into `heard`.
 std::size_t edit_distance(const Words& said, const Words& heard);

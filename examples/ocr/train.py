@@ -60,12 +60,10 @@ class Training:
     def lines_read_right(self, lines: Lines) -> int:
         self._model.eval()
         with paddle.no_grad():
-            paths = self._model(paddle.to_tensor(lines.images)).argmax(-1).numpy()
+            logits = self._model(paddle.to_tensor(lines.images)).numpy()
         self._model.train()
-        return sum(
-            [label for label, _ in itertools.groupby(path) if label] == list(labels[labels != 0])
-            for path, labels in zip(paths, lines.labels, strict=True)
-        )
+        read = sternway.ctc_greedy_decode(logits, batch_first=True)
+        return sum(line == list(labels[labels != 0]) for line, labels in zip(read, lines.labels, strict=True))
 
 
 def main() -> None:

@@ -32,13 +32,7 @@ TEST(WordErrors, TheRateIsOverAllWordsSaid) {
   EXPECT_EQ(count_word_errors(transcripts).percent(), 25);
 }
 
-TEST(Decoding, MergesRepeatsUnlessABlankPartsThem) {
-  std::vector<float> scores;
-  for (const int best : {kBlank, 4, 4, kBlank, 4, 0, 0, kBlank}) {
-    for (int c = 0; c < kClassCount; ++c) scores.push_back(c == best ? -1 : -2);
-  }
-  EXPECT_EQ(spelled_out(greedy_decode(scores)), "four four zero");
-}
+TEST(Words, AreSpelledOutWithSpacesBetween) { EXPECT_EQ(spelled_out({4, 4, 0}), "four four zero"); }
 
 TEST(Features, AToneIsLoudestInTheBandAroundIt) {
   const auto mel = [](double hertz) { return 2595 * std::log10(1 + hertz / 700); };
