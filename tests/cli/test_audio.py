@@ -2,6 +2,7 @@
 
 import tracemalloc
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -106,3 +107,16 @@ def test_the_plot(align):
     assert "<!-- costs -->" in drawing
     assert "$10" not in drawing
     assert "lasts only 2.6 s" in align(said, text, "--plot", "plot.svg", "--plot-range", 5, 6).refusal()
+
+
+def test_a_range_that_starts_in_the_last_millisecond(sternway):
+    write_speech("_A_")
+    soundfile.write("audio.wav", np.zeros(3004), 10_000)
+    flags = ("--plot", "plot.png", "--plot-range", 0.3002, 1)
+    assert "lasts only 0.3 s" in sternway("transcribe", "audio.wav", *EMISSIONS, *flags).refusal()
+
+
+def test_a_control_character_does_not_spoil_an_svg(align):
+    align("_GO_", "go\x01", "--plot", "plot.svg")
+    assert ElementTree.parse("plot.svg").getroot().tag.endswith("svg")
+    assert "<!-- go -->" in Path("plot.svg").read_text("utf-8")

@@ -34,9 +34,21 @@ def rerun(align, sternway):
         lambda x: x[:, None],
         lambda x: x.astype(np.float16),
         lambda x: np.asfortranarray(x.astype(">f8")),
+        lambda x: np.where(np.arange(30) == 1, np.finfo(np.float64).min, x),
+        lambda x: np.where(x > 1, softmax(x), 0) * 0.9,
     ],
-    ids=["log-probabilities", "probabilities", "batch first", "time first", "float16", "big-endian"],
+    ids=[
+        "log-probabilities",
+        "probabilities",
+        "batch first",
+        "time first",
+        "float16",
+        "big-endian",
+        "masked",
+        "pruned",
+    ],
 )
+@pytest.mark.filterwarnings("error")
 def test_forms_of_emissions(rerun, change):
     expected = rerun().json()
     np.save("emissions.npy", change(logits_of(SAID)))
@@ -54,6 +66,7 @@ def test_forms_of_emissions(rerun, change):
         (lambda x: x[:, :20], "30 tokens, but the emissions have 20 classes"),
         (lambda x: np.where(np.arange(15)[:, None] == 3, np.nan, x), "frame 3 of emissions.npy holds NaN"),
         (lambda x: np.where(np.arange(30) == LETTERS.index("Y"), -np.inf, x), "probability 0"),
+        (lambda x: np.pad(softmax(x), [(0, 2), (0, 0)]), "frame 15 of emissions.npy are all 0"),
     ],
 )
 def test_emissions_that_cannot_be_used(rerun, change, message):
@@ -114,6 +127,7 @@ def test_a_blank_of_no_known_name(align):
     [
         ("v.json", "", "holds no tokens"),
         ("v.json", '{"a": 0,', "not valid JSON"),
+        pytest.param("v.json", "[" * 100_000, "not valid JSON", id="nested"),
         ("v.json", '{"eng": {"a": 0}}', "maps 'eng' to"),
         ("v.json", '{"a": 0, "b": 0}', "class 0 to both"),
         ("v.json", "7", "must map each token"),

@@ -2,8 +2,9 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import sternway as sw
 from sternway._cli.formats import TIMED_FORMATS
@@ -17,14 +18,23 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"sternway: error: {message} (see '{self.prog} --help')\n")
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A subcommand refuses stray arguments itself, so that the error points to its own help."""
+        options, strays = super().parse_known_args(args, namespace)
+        if strays:
+            self.error(f"unrecognized arguments: {' '.join(strays)}")
+        return options, strays
 
-def positive(kind: type[int] | type[float], most: int) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not 0 < kind(text) <= most:
-            raise argparse.ArgumentTypeError(f"{text} must be above 0 and at most {most}")
-        return kind(text)
 
-    return number
+def between(kind: type[int] | type[float], least: float, most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if least <= kind(text) <= most:
+                return kind(text)
+        noun = "whole number" if kind is int else "number"
+        raise argparse.ArgumentTypeError(f"{text} is not a {noun} from {least} to {most}")
+
+    return parse
 
 
 def add_shared_flags(parser: Parser, formats: list[str]) -> None:
@@ -47,12 +57,16 @@ def add_shared_flags(parser: Parser, formats: list[str]) -> None:
     add("--model-device", help="where PyTorch runs the model, such as cuda (default: cpu)")
 
     add = parser.add_argument_group("another model's output, in place of --model").add_argument
-    add("--emissions", metavar="FILE.npy", help="logits or log-probabilities, [frames, classes]")
+    add(
+        "--emissions",
+        metavar="FILE.npy",
+        help="logits, log-probabilities or probabilities, [frames, classes]",
+    )
     add("--vocabulary", metavar="FILE", help="a Hugging Face vocab.json, or one token per line")
     add("--blank", type=int, metavar="INDEX", help="the blank's class, -1 for the last (default: by name)")
     add(
         "--frame-rate",
-        type=positive(float, 1000),
+        type=between(float, 0.001, 1000),
         metavar="HZ",
         help="frames per second (default: from the audio's length)",
     )
@@ -112,7 +126,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     transcribe.add_argument("audio", metavar="AUDIO", nargs="?", help=AUDIO_HELP)
     transcribe.add_argument(
         "--beam-width",
-        type=positive(int, 10_000),
+        type=between(int, 1, 10_000),
         metavar="N",
         help="search with a beam of N prefixes (default: greedy decoding)",
     )

@@ -82,7 +82,7 @@ class Audio:
         except soundfile.LibsndfileError as error:
             raise Failure(
                 f"cannot read {self.path} as audio: it is damaged, or not WAV, FLAC, OGG, MP3 or another "
-                f"format of libsndfile (error {error.code})"
+                f"format of libsndfile (error {error.code}); convert M4A or video to WAV first"
             ) from error
 
     def _decode(self, progress: Report) -> Iterator[Samples]:

@@ -40,7 +40,9 @@ def frames_within(duration: float, frame_rate: float) -> int:
 
 
 def normalise(scores: NDArray[np.floating], source: str) -> Scores:
-    log_probs = sw.log_softmax(np.ascontiguousarray(scores, np.float32)).numpy()
+    # The lowest float64 often stands for log 0, and rightly becomes -inf.
+    with np.errstate(over="ignore"):
+        log_probs = sw.log_softmax(np.ascontiguousarray(scores, np.float32)).numpy()
     broken = np.isnan(log_probs.max(axis=1))
     if broken.any():
         raise Failure(f"frame {broken.argmax()} of {source} holds NaN or +inf, or nothing but -inf")

@@ -23,11 +23,21 @@ def read_scores(name: str) -> NDArray[np.floating]:
         scores = scores.squeeze(shape.index(1))
     if scores.ndim != 2 or scores.size == 0 or scores.dtype.kind != "f":
         raise Failure(f"{name} holds {scores.dtype} of shape {shape}, not floats of shape [frames, classes]")
-    # Read as logits, probabilities would give a plausible but wrong result. The margin is float16's.
-    if scores.min() >= 0 and scores.max() <= 1 and np.allclose(scores.sum(axis=1), 1, atol=0.01):
-        with np.errstate(divide="ignore"):
-            scores = np.log(scores, dtype=np.float32)
     return scores
+
+
+def as_logits(scores: NDArray[np.floating], name: str) -> NDArray[np.floating]:
+    """Read as logits, probabilities would give a plausible but wrong result."""
+    # Pruning leaves a frame's sum below 1. The margin above it is float16's.
+    if not (scores.min() >= 0 and 0 < scores.max() <= 1 and scores.sum(axis=1).max() <= 1.01):
+        return scores
+    is_padding = ~scores.any(axis=1)
+    if is_padding.any():
+        raise Failure(
+            f"the probabilities of frame {is_padding.argmax()} of {name} are all 0; cut off any padding"
+        )
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(scores, dtype=np.float32))
 
 
 def infer_frame_rate(frames: int, duration: float) -> float:
@@ -41,7 +51,7 @@ def infer_frame_rate(frames: int, duration: float) -> float:
 def load_emissions(
     name: str, vocabulary_name: str, blank: int | None, frame_rate: float | None, audio: Audio | None
 ) -> Emissions:
-    log_probs = normalise(read_scores(name), name)
+    log_probs = normalise(as_logits(read_scores(name), name), name)
     vocabulary = read_vocabulary(vocabulary_name, log_probs, blank)
     frames = len(log_probs)
     if audio is None:

@@ -37,6 +37,11 @@ def colour_of(word: Word) -> str:
     return DOUBTFUL if word.confidence < POOR_CONFIDENCE else WORD
 
 
+def printable(text: str) -> str:
+    """No font has control characters or stray bytes, and XML forbids them."""
+    return "".join(filter(str.isprintable, text))
+
+
 def draw_row(axes: Any, transcript: Transcript, start: float, end: float) -> None:
     words = [word for word in transcript.words if word.end > start and word.start < end]
     bars = [(word.start, word.end - word.start) for word in words]
@@ -58,7 +63,7 @@ def draw_row(axes: Any, transcript: Transcript, start: float, end: float) -> Non
         if lane is not None:
             free_from[lane] = centre + half
             style = {"ha": "center", "va": "center", "size": 10, "parse_math": False, "in_layout": False}
-            axes.text(centre, LANES[lane], word.text, color=colour_of(word), **style)
+            axes.text(centre, LANES[lane], printable(word.text), color=colour_of(word), **style)
 
     axes.set(xlim=(start, end), ylim=(0, LANES[-1] + 0.7), yticks=range(0, int(TOP) + 1, 2), ylabel="kHz")
     axes.ticklabel_format(axis="x", useOffset=False)
@@ -69,7 +74,7 @@ def draw_row(axes: Any, transcript: Transcript, start: float, end: float) -> Non
 def check_plot(audio: Audio, seconds: Sequence[float] | None) -> None:
     """Fails now if `draw` would fail later."""
     require("matplotlib", "--plot")
-    if seconds and seconds[0] >= (end := audio.duration()):
+    if seconds and seconds[0] >= (end := round(audio.duration(), 3)):
         raise Failure(f"--plot-range starts at {seconds[0]:g} s, but {audio.path} lasts only {end:g} s")
 
 
@@ -92,8 +97,7 @@ def draw(
         axes.imshow(image[:, first:last], origin="lower", aspect="auto", extent=extent, **shades)
         draw_row(axes, transcript, start + row * row_seconds, start + (row + 1) * row_seconds)
     axes.set_xlabel("seconds")
-    title = Path(audio.path).name.encode(errors="replace").decode()
-    figure.suptitle(title, x=0.03, ha="left", parse_math=False)
+    figure.suptitle(printable(Path(audio.path).name), x=0.03, ha="left", parse_math=False)
     patch = require("matplotlib.patches", "--plot").Patch
     key = [patch(color=colour, label=label) for colour, label in KEY.items()]
     figure.legend(handles=key, loc="upper right", ncols=len(key), frameon=False)

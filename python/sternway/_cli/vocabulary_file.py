@@ -20,7 +20,7 @@ MOST_UNLISTED = 2
 def parse_json(text: str, name: str) -> dict[int, str]:
     try:
         content = json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise Failure(f"{name} is not valid JSON: {error}") from error
     if isinstance(content, list) and all(isinstance(token, str) for token in content):
         return dict(enumerate(content))
