@@ -57,7 +57,7 @@ struct HostAllocator::IdleBlock {
 
 void* HostAllocator::allocate(std::size_t bytes, void* /*stream*/) {
   void* buffer = nullptr;
-  if (bytes <= kLargestRequest && could_be_filled(bytes)) {
+  if (bytes <= kLargestRequest) {
     const SizeClass size = size_class(bytes);
     {
       const std::lock_guard lock(mutex_);
@@ -68,10 +68,12 @@ void* HostAllocator::allocate(std::size_t bytes, void* /*stream*/) {
     }
     // A block that will never be cached need not be rounded up.
     const std::size_t wanted = size.bytes > cache_limit_ ? bytes : size.bytes;
-    buffer = allocate_from_system(wanted);
-    if (buffer == nullptr) {
-      empty_cache();
+    if (could_be_filled(bytes)) {
       buffer = allocate_from_system(wanted);
+      if (buffer == nullptr) {
+        empty_cache();
+        buffer = allocate_from_system(wanted);
+      }
     }
   }
   if (buffer == nullptr) throw MemoryError(join("cannot allocate ", bytes, " bytes on cpu"));

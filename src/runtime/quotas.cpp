@@ -9,61 +9,61 @@
 #include <fstream>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "base/portable.h"
 
 namespace sternway {
 namespace {
 
-std::optional<int> cores_in(const std::filesystem::path& folder) {
-  // No quota reads as "max" in v2 and as -1 in v1.
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
-    std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder / "cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(std::min<int64_t>(ceil_div(quota, period), 1 << 20));
-}
+using Path = std::filesystem::path;
 
-std::optional<int64_t> memory_in(const std::filesystem::path& folder) {
-  int64_t bytes = 0;
-  if (!(std::ifstream(folder / "memory.max") >> bytes))
-    std::ifstream(folder / "memory.limit_in_bytes") >> bytes;
-  return bytes > 0 ? std::optional(bytes) : std::nullopt;
-}
-
-template <class Amount>
-std::optional<Amount> tightest_of_ancestors(const std::filesystem::path& mount, std::filesystem::path group,
-                                            std::optional<Amount> (*limit_in)(const std::filesystem::path&)) {
-  std::optional<Amount> tightest;
-  for (group = group.relative_path();; group = group.parent_path()) {
-    if (const auto limit = limit_in(mount / group)) tightest = std::min(*limit, tightest.value_or(*limit));
-    if (group.empty()) return tightest;
-  }
-}
-
-template <class Amount, class Limit>
-Amount within_own_cgroups(Amount amount, const Limit& limit_of) {
+/// The folders of the groups that `controller` may limit this process through, ancestors included.
+std::vector<Path> group_folders(const CgroupFiles& files, const std::string& controller) {
+  std::vector<Path> folders;
   // Each line is "id:controllers:path"; v2 names no controllers, and v1 mounts each set under its name.
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string id, controllers, path; std::getline(groups, id, ':') &&
-                                          std::getline(groups, controllers, ':') &&
-                                          std::getline(groups, path);) {
-    amount = std::min(amount, limit_of("/sys/fs/cgroup/" + controllers, path).value_or(amount));
+  std::ifstream lines(files.membership);
+  for (std::string id, controllers, path;
+       std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, path);) {
+    if (!controllers.empty() && (',' + controllers + ',').find(',' + controller + ',') == std::string::npos)
+      continue;
+    folders.push_back(files.mounts / controllers);
+    for (const Path& name : Path(path).relative_path()) folders.push_back(folders.back() / name);
   }
-  return amount;
+  return folders;
+}
+
+/// No limit reads as "max" in v2, and as a huge number in v1.
+void lower_to_limit(int64_t& bytes, const Path& file) {
+  if (int64_t limit = 0; std::ifstream(file) >> limit && limit >= 0) bytes = std::min(bytes, limit);
 }
 
 }  // namespace
 
-std::optional<int> cgroup_cores(const std::filesystem::path& mount, std::filesystem::path group) {
-  return tightest_of_ancestors(mount, std::move(group), cores_in);
+int cores_allowed(const CgroupFiles& files, int cores) {
+  for (const Path& folder : group_folders(files, "cpu")) {
+    // No quota reads as "max" in v2 and as -1 in v1.
+    int64_t quota = 0;
+    int64_t period = 0;
+    if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
+      std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+      std::ifstream(folder / "cpu.cfs_period_us") >> period;
+    }
+    if (quota > 0 && period > 0) cores = static_cast<int>(std::min<int64_t>(cores, ceil_div(quota, period)));
+  }
+  return cores;
 }
 
-std::optional<int64_t> cgroup_memory(const std::filesystem::path& mount, std::filesystem::path group) {
-  return tightest_of_ancestors(mount, std::move(group), memory_in);
+int64_t bytes_allowed(const CgroupFiles& files, int64_t memory, int64_t swap) {
+  // v2 limits swap on its own, and v1 limits the sum.
+  int64_t sum = INT64_MAX;
+  for (const Path& folder : group_folders(files, "memory")) {
+    lower_to_limit(memory, folder / "memory.max");
+    lower_to_limit(swap, folder / "memory.swap.max");
+    lower_to_limit(memory, folder / "memory.limit_in_bytes");
+    lower_to_limit(sum, folder / "memory.memsw.limit_in_bytes");
+  }
+  return std::min(memory + swap, sum);
 }
 
 int usable_cores() {
@@ -72,7 +72,7 @@ int usable_cores() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
 #endif
-  return std::max(within_own_cgroups(cores, cgroup_cores), 1);
+  return std::max(cores_allowed({}, cores), 1);
 }
 
 int64_t usable_memory() {
@@ -80,8 +80,8 @@ int64_t usable_memory() {
   struct sysinfo machine {};
   if (sysinfo(&machine) == 0) {
     const int64_t unit = machine.mem_unit;
-    return within_own_cgroups(static_cast<int64_t>(machine.totalram) * unit, cgroup_memory) +
-           static_cast<int64_t>(machine.totalswap) * unit;
+    return bytes_allowed({}, static_cast<int64_t>(machine.totalram) * unit,
+                         static_cast<int64_t>(machine.totalswap) * unit);
   }
 #endif
   return INT64_MAX;

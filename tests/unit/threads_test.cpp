@@ -200,50 +200,81 @@ TEST_F(Threads, TheCallersFloatingPointModeIsKeptAndChangesNoResult) {
   }
 }
 
+/// A machine of 64 cores, 1000 bytes of memory and 500 of swap, in files.
 class Cgroups : public testing::Test {
  protected:
   void write(const std::filesystem::path& file, const char* contents) const {
-    std::filesystem::create_directories((mount / file).parent_path());
-    std::ofstream(mount / file) << contents;
+    std::filesystem::create_directories((root_ / file).parent_path());
+    std::ofstream(root_ / file) << contents;
   }
-  void TearDown() override { std::filesystem::remove_all(mount); }
+  int cores() const { return cores_allowed({root_ / "membership", root_}, 64); }
+  int64_t bytes() const { return bytes_allowed({root_ / "membership", root_}, 1000, 500); }
+  void TearDown() override { std::filesystem::remove_all(root_); }
 
-  const std::filesystem::path mount = testing::TempDir() + "sternway_cgroup_" + std::to_string(getpid());
+ private:
+  std::filesystem::path root_ = testing::TempDir() + "sternway_cgroup_" + std::to_string(getpid());
 };
 
 TEST_F(Cgroups, Version2TakesTheTightestAncestorRoundedUp) {
+  write("membership", "0::/a/b\n");
   write("a/b/cpu.max", "max 100000\n");
-  EXPECT_EQ(cgroup_cores(mount, "/a/b"), std::nullopt);
+  EXPECT_EQ(cores(), 64);
   write("cpu.max", "800000 100000\n");
-  EXPECT_EQ(cgroup_cores(mount, "/a/b"), 8);
+  EXPECT_EQ(cores(), 8);
   write("a/cpu.max", "250000 100000\n");
-  EXPECT_EQ(cgroup_cores(mount, "/a/b"), 3);
-  EXPECT_EQ(cgroup_cores(mount, "/"), 8);
-  EXPECT_EQ(cgroup_cores(mount, "/not/mounted"), 8);
+  EXPECT_EQ(cores(), 3);
+  for (const char* elsewhere : {"0::/\n", "0::/not/mounted\n"}) {
+    write("membership", elsewhere);
+    EXPECT_EQ(cores(), 8) << elsewhere;
+  }
 }
 
 TEST_F(Cgroups, Version1HasTwoFiles) {
-  write("a/cpu.cfs_period_us", "100000\n");
-  write("a/cpu.cfs_quota_us", "-1\n");
-  EXPECT_EQ(cgroup_cores(mount, "/a"), std::nullopt);
-  write("a/cpu.cfs_quota_us", "5000\n");
-  EXPECT_EQ(cgroup_cores(mount, "/a"), 1);
+  write("membership", "3:cpuset:/\n2:cpu,cpuacct:/a\n0::/\n");
+  write("cpu,cpuacct/a/cpu.cfs_period_us", "100000\n");
+  write("cpu,cpuacct/a/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(cores(), 64);
+  write("cpu,cpuacct/a/cpu.cfs_quota_us", "5000\n");
+  EXPECT_EQ(cores(), 1);
 }
 
-TEST_F(Cgroups, MemoryLimitsOfEitherVersion) {
+TEST_F(Cgroups, Version2LimitsMemoryAndSwapApart) {
+  write("membership", "0::/a/b\n");
   write("a/b/memory.max", "max\n");
-  EXPECT_EQ(cgroup_memory(mount, "/a/b"), std::nullopt);
-  write("a/memory.max", "8589934592\n");
-  EXPECT_EQ(cgroup_memory(mount, "/a/b"), int64_t{8} << 30);
-  write("c/memory.limit_in_bytes", "4096\n");
-  EXPECT_EQ(cgroup_memory(mount, "/c"), 4096);
+  write("a/b/memory.swap.max", "max\n");
+  EXPECT_EQ(bytes(), 1000 + 500);
+  write("a/memory.max", "300\n");
+  write("a/memory.swap.max", "9000\n");
+  EXPECT_EQ(bytes(), 300 + 500);
+  write("memory.swap.max", "20\n");
+  EXPECT_EQ(bytes(), 300 + 20);
+  write("a/b/memory.swap.max", "0\n");
+  EXPECT_EQ(bytes(), 300);
 }
 
-TEST_F(Cgroups, NonsenseMeansNoQuota) {
-  EXPECT_EQ(cgroup_cores(mount, "/a"), std::nullopt);
+TEST_F(Cgroups, Version1LimitsMemoryAndItsSumWithSwap) {
+  write("membership", "4:memory:/a/b\n1:cpu:/\n0::/\n");
+  write("memory/a/b/memory.limit_in_bytes", "9223372036854771712\n");
+  write("memory/a/b/memory.memsw.limit_in_bytes", "9223372036854771712\n");
+  EXPECT_EQ(bytes(), 1000 + 500);
+  write("memory/a/b/memory.limit_in_bytes", "300\n");
+  EXPECT_EQ(bytes(), 300 + 500);
+  write("memory/a/memory.memsw.limit_in_bytes", "320\n");
+  EXPECT_EQ(bytes(), 320);
+}
+
+TEST_F(Cgroups, NonsenseMeansNoLimit) {
+  EXPECT_EQ(cores(), 64);
+  EXPECT_EQ(bytes(), 1000 + 500);
+  write("membership", "0::/\n");
   for (const char* contents : {"", "many", "100000", "100000 0", "0 100000"}) {
     write("cpu.max", contents);
-    EXPECT_EQ(cgroup_cores(mount, ""), std::nullopt) << contents;
+    EXPECT_EQ(cores(), 64) << contents;
+  }
+  for (const char* contents : {"", "many", "-1", "99999999999999999999"}) {
+    write("memory.max", contents);
+    write("memory.swap.max", contents);
+    EXPECT_EQ(bytes(), 1000 + 500) << contents;
   }
 }
 
