@@ -7,6 +7,7 @@
 #include "autograd/tape.h"
 #include "base/check.h"
 #include "ops/internal.h"
+#include "runtime/fork.h"
 #include "sternway/ops.h"
 
 namespace sternway {
@@ -18,8 +19,15 @@ using detail::TensorData;
 
 constexpr std::string_view kOp = "backward";
 
-// Lets threads that run `backward` at once share leaves.
-std::mutex leaf_mutex;
+/// Lets threads that run `backward` at once share leaves.
+std::mutex& leaf_mutex() {
+  static std::mutex* const instance = [] {
+    auto* const fresh = new std::mutex;
+    renew_after_fork<TensorData>(*fresh);
+    return fresh;
+  }();
+  return *instance;
+}
 
 bool is_sparse(const Tensor& grad) { return grad.layout() == Layout::selected_rows; }
 
@@ -95,7 +103,7 @@ class ReversePass {
   void run() {
     while (!nodes_.empty()) differentiate(std::move(nodes_.extract(nodes_.begin()).mapped()));
     // Every sum is made before any is stored, so a failure leaves all gradients as they were.
-    const std::lock_guard lock(leaf_mutex);
+    const std::lock_guard lock(leaf_mutex());
     for (auto& [leaf, grad] : leaves_)
       grad = leaf->grad.defined() ? sum_of(leaf->grad, grad) : unshared(grad);
     for (auto& [leaf, grad] : leaves_) std::swap(leaf->grad, grad);
@@ -163,14 +171,14 @@ void Tensor::backward(const Tensor& grad) const {
 
 Tensor Tensor::grad() const {
   view();  // throws if undefined
-  const std::lock_guard lock(leaf_mutex);
+  const std::lock_guard lock(leaf_mutex());
   return data_->grad.defined() ? in_layout_of(data_->grad, *this, true) : Tensor();
 }
 
 void Tensor::clear_grad() const {
   view();  // throws if undefined
   Tensor dropped;
-  const std::lock_guard lock(leaf_mutex);
+  const std::lock_guard lock(leaf_mutex());
   std::swap(data_->grad, dropped);
 }
 

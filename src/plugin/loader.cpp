@@ -6,6 +6,7 @@
 #include "plugin/library.h"
 #include "plugin/operators.h"
 #include "plugin/status.h"
+#include "runtime/fork.h"
 #include "runtime/size_class.h"
 #include "sternway/plugin_host.h"
 
@@ -84,13 +85,10 @@ void leave_all() {
 /// Never destroyed, like the plug-ins.
 Loader& loader() {
   static Loader* const instance = [] {
-    static auto* const fresh = new Loader;
+    auto* const fresh = new Loader;
     fresh->loaded.reserve(kMostBackends);
-    // The lock is made anew rather than held across the fork, since a driver may fork inside `start`.
-    pthread_atfork(nullptr, nullptr, [] {
-      new (&fresh->mutex) std::mutex;
-      leave_all<&Runtime::leave_for_fork>();
-    });
+    renew_after_fork<Loader>(fresh->mutex);
+    pthread_atfork(nullptr, nullptr, leave_all<&Runtime::leave_for_fork>);
     return fresh;
   }();
   return *instance;

@@ -1,11 +1,11 @@
 #include "runtime/host_allocator.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 
 #include <cstdlib>
 #include <new>
 
+#include "runtime/fork.h"
 #include "runtime/quotas.h"
 #include "runtime/size_class.h"
 
@@ -122,10 +122,8 @@ std::size_t HostAllocator::cached_bytes() {
 
 HostAllocator& host_allocator() {
   static HostAllocator* const allocator = [] {
-    static auto* const fresh = new HostAllocator(cache_limit_setting());
-    // Held across fork, so that the child never inherits the lock from a thread that it does not have.
-    const auto unlock = [] { fresh->mutex_.unlock(); };
-    pthread_atfork([] { fresh->mutex_.lock(); }, unlock, unlock);
+    auto* const fresh = new HostAllocator(cache_limit_setting());
+    hold_across_fork<HostAllocator>(fresh->mutex_);
     return fresh;
   }();
   return *allocator;

@@ -1,6 +1,7 @@
 #include "runtime/registry.h"
 
 #include "base/check.h"
+#include "runtime/fork.h"
 
 namespace sternway {
 namespace {
@@ -76,6 +77,7 @@ Registry& Registry::instance() {
   static Registry* const registry = [] {
     auto fresh = std::make_unique<Registry>();
     register_builtins(*fresh);
+    hold_across_fork<Registry>(fresh->mutex_);
     return fresh.release();
   }();
   return *registry;

@@ -135,6 +135,49 @@ TEST_F(Threads, ThePoolStartsAfreshInAForkedChild) {
   busy.join();
 }
 
+/// Holds its thread inside the one request that it serves, until it is let go.
+class StallingAllocator final : public Allocator {
+ public:
+  void* allocate(std::size_t bytes, void* stream) override {
+    entered.count_down();
+    let_go.wait();
+    return source_->allocate(bytes, stream);
+  }
+  void deallocate(void* buffer, std::size_t bytes, void* stream) noexcept override {
+    source_->deallocate(buffer, bytes, stream);
+  }
+
+  std::latch entered{1};
+  std::latch let_go{1};
+
+ private:
+  Allocator* source_ = current_context().allocator;
+};
+
+TEST_F(Threads, AChildForkedDuringABackwardCanRunItsOwn) {
+  StallingAllocator allocator;
+  const Tensor x = leaf({2});
+  const Tensor upstream = ramp({2});
+  x.backward(upstream);
+  std::thread adding([&] {
+    const ContextScope scope({.allocator = &allocator});
+    x.backward(upstream);
+  });
+  allocator.entered.wait();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(120);
+    x.backward();
+    _exit(floats(x.grad()) == Floats{1, 2} ? 0 : 1);
+  }
+  allocator.let_go.count_down();
+  adding.join();
+  int status = -1;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(floats(x.grad()), (Floats{0, 2}));
+}
+
 TEST_F(Threads, AHostsExecutorGivesTheSameBits) {
   const Workload workload;
   const auto expected = workload.results();
