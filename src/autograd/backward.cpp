@@ -70,8 +70,8 @@ Tensor in_layout_of(const Tensor& grad, const Tensor& tensor, bool may_stay_spar
 
 template <class Rule>
 void check_unchanged(const TapeNode& node, const TapeNode::Saved& saved, const std::vector<Rule>& rules) {
-  for (std::size_t i = 0; i < saved.tensors.size(); ++i) {
-    if (detail::version_of(saved.tensors[i]) == saved.versions[i]) continue;
+  for (std::size_t i = 0; i < saved.watches.size(); ++i) {
+    if (!saved.watches[i].saw_write()) continue;
     fail(kOp, node.definition->name, " saved its ", detail::rule_at(rules, i).name,
          " for the gradient, but that tensor was modified in place afterwards");
   }

@@ -10,8 +10,7 @@ thread_local bool recording = true;
 void save(detail::TapeNode::Saved& saved, const Tensor& tensor, bool elements_needed) {
   const bool keep = elements_needed && tensor.defined();
   saved.tensors.push_back(keep ? tensor.detach() : detail::meta_like(tensor));
-  saved.versions.push_back(keep ? detail::version_of(tensor) : 0);
-  if (keep) saved.watches.emplace_back(saved.tensors.back());
+  saved.watches.emplace_back(keep ? tensor : Tensor());
 }
 
 }  // namespace
@@ -38,10 +37,6 @@ TapeNode::Edge edge_to(const Tensor& tensor) {
   if (!tensor.defined()) return {};
   const auto& data = TensorAccess::data(tensor);
   return {data->is_leaf ? data : nullptr, data->node, data->output_index};
-}
-
-std::uint64_t version_of(const Tensor& tensor) {
-  return tensor.defined() ? TensorAccess::data(tensor)->storage->version.load(std::memory_order_relaxed) : 0;
 }
 
 bool is_recording() { return recording; }
@@ -75,6 +70,18 @@ void finish_node(const std::shared_ptr<TapeNode>& node, std::span<const Tensor> 
     data.node = node;
     data.output_index = static_cast<int>(i);
   }
+}
+
+UnaryRule::UnaryRule(std::string_view name, void (*gradient)(const Backward&), bool takes_sparse_gradients)
+    : definition_(new OperatorDefinition{.name = std::string(name),
+                                         .inputs = {{.name = "x"}},
+                                         .outputs = {{.name = "out"}},
+                                         .gradient = gradient,
+                                         .takes_sparse_gradients = takes_sparse_gradients}) {}
+
+Tensor UnaryRule::recorded(const Tensor& x, const Attributes& attributes, Tensor result) const {
+  if (const auto node = begin_node(*definition_, {&x, 1}, attributes)) finish_node(node, {&result, 1});
+  return result;
 }
 
 }  // namespace detail

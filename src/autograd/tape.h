@@ -24,8 +24,7 @@ struct TapeNode {
   /// Detached tensors, so that a node never owns itself; `kMeta` where the elements are not needed.
   struct Saved {
     std::vector<Tensor> tensors;
-    std::vector<std::uint64_t> versions;
-    std::list<Watch> watches;
+    std::vector<Watch> watches;
   };
 
   TapeNode() = default;
@@ -49,7 +48,6 @@ const Rule& rule_at(const std::vector<Rule>& rules, std::size_t index) {
 }
 
 TapeNode::Edge edge_to(const Tensor& tensor);
-std::uint64_t version_of(const Tensor& tensor);
 
 /// False inside a `NoGradScope`.
 bool is_recording();
@@ -60,5 +58,19 @@ std::shared_ptr<TapeNode> begin_node(const OperatorDefinition& definition, std::
 
 /// Makes the written `outputs` the results of `node`.
 void finish_node(const std::shared_ptr<TapeNode>& node, std::span<const Tensor> outputs);
+
+/// The gradient rule of a function of one tensor that has no kernel of its own, and so is not in the
+/// registry.
+class UnaryRule {
+ public:
+  UnaryRule(std::string_view name, void (*gradient)(const Backward&), bool takes_sparse_gradients = false);
+
+  /// `result`, which was made from `x` off the tape, and is now on it if `x` needs a gradient.
+  Tensor recorded(const Tensor& x, const Attributes& attributes, Tensor result) const;
+
+ private:
+  /// Never freed, since a node may outlive a static rule.
+  const OperatorDefinition* definition_;
+};
 
 }  // namespace sternway::detail

@@ -10,43 +10,40 @@
 namespace sternway {
 namespace {
 
-/// Where a view's first element lies. Each of a plug-in's buffers is an address space of its own.
+/// Where a view's first element lies.
 struct Address {
-  std::uintptr_t space;
+  AddressSpace space;
   std::uintptr_t byte;
 
   friend auto operator<=>(const Address&, const Address&) = default;
 };
 
 Address address_of(const View& view) {
+  const auto [backend, index] = view.device;
   const auto buffer = reinterpret_cast<std::uintptr_t>(view.buffer);
   const auto offset = static_cast<std::uintptr_t>(view.offset);
-  return is_plugin(view.device.backend) ? Address{buffer, offset} : Address{0, buffer + offset};
-}
-
-struct ByteRange {
-  std::uintptr_t begin;
-  std::uintptr_t end;
-};
-
-ByteRange byte_range(const View& view, std::uintptr_t first) {
-  const int64_t size = size_of(view.dtype);
-  ByteRange range{first, first + static_cast<std::uintptr_t>(size)};
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    if (view.shape[axis] == 0) return {0, 0};
-    const int64_t reach = (view.shape[axis] - 1) * view.strides[axis] * size;
-    (reach < 0 ? range.begin : range.end) += static_cast<std::uintptr_t>(reach);
-  }
-  return range;
+  return is_plugin(backend) ? Address{{backend, index, buffer}, offset}
+                            : Address{{backend, index, 0}, buffer + offset};
 }
 
 }  // namespace
 
-bool same_elements(const View& a, const View& b) {
-  if (address_of(a) != address_of(b) || a.device != b.device || size_of(a.dtype) != size_of(b.dtype) ||
-      a.shape != b.shape) {
-    return false;
+ByteRange byte_range(const View& view) {
+  const auto [space, first] = address_of(view);
+  const int64_t size = size_of(view.dtype);
+  ByteRange range{space, first, first + static_cast<std::uintptr_t>(size)};
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] == 0) return {space, 0, 0};
+    const int64_t reach = (view.shape[axis] - 1) * view.strides[axis] * size;
+    range.begin += static_cast<std::uintptr_t>(std::min<int64_t>(reach, 0));
+    range.end += static_cast<std::uintptr_t>(std::max<int64_t>(reach, 0));
   }
+  return range;
+}
+
+bool same_elements(const View& a, const View& b) {
+  if (address_of(a) != address_of(b) || size_of(a.dtype) != size_of(b.dtype) || a.shape != b.shape)
+    return false;
   for (int axis = 0; axis < a.rank(); ++axis) {
     if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
   }
@@ -54,12 +51,9 @@ bool same_elements(const View& a, const View& b) {
 }
 
 bool may_overlap(const View& a, const View& b) {
-  const Address at_a = address_of(a);
-  const Address at_b = address_of(b);
-  if (a.device != b.device || at_a.space != at_b.space) return false;
-  const ByteRange first = byte_range(a, at_a.byte);
-  const ByteRange second = byte_range(b, at_b.byte);
-  return first.begin < second.end && second.begin < first.end;
+  const ByteRange first = byte_range(a);
+  const ByteRange second = byte_range(b);
+  return first.begin < second.end && second.begin < first.end && first.space == second.space;
 }
 
 std::optional<std::pair<std::size_t, std::size_t>> find_certain_overlap(std::span<const View* const> views) {
@@ -80,16 +74,11 @@ std::optional<std::pair<std::size_t, std::size_t>> find_certain_overlap(std::spa
   return std::nullopt;
 }
 
-std::pair<ViewSet::Place, ViewSet::Place> ViewSet::range_of(const View& view) {
-  const Address address = address_of(view);
-  const ByteRange range = byte_range(view, address.byte);
-  return {{view.device.backend, view.device.index, address.space, range.begin},
-          {view.device.backend, view.device.index, address.space, range.end}};
-}
-
 void ViewSet::insert(const View& view) {
-  auto [begin, end] = range_of(view);
-  if (begin == end) return;
+  const ByteRange range = byte_range(view);
+  if (range.begin == range.end) return;
+  Place begin{range.space, range.begin};
+  Place end{range.space, range.end};
   auto next = ranges_.upper_bound(begin);
   for (; next != ranges_.end() && next->second < end; next = ranges_.erase(next)) {
     begin = std::min(begin, next->second);
@@ -99,9 +88,9 @@ void ViewSet::insert(const View& view) {
 }
 
 bool ViewSet::may_overlap(const View& view) const {
-  const auto [begin, end] = range_of(view);
-  const auto next = ranges_.upper_bound(begin);
-  return begin != end && next != ranges_.end() && next->second < end;
+  const auto [space, begin, end] = byte_range(view);
+  const auto next = ranges_.upper_bound({space, begin});
+  return begin != end && next != ranges_.end() && next->second < Place{space, end};
 }
 
 bool may_overlap_itself(const View& view) {

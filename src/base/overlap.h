@@ -1,14 +1,32 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <span>
-#include <tuple>
 #include <utility>
 
 #include "sternway/view.h"
 
 namespace sternway {
+
+/// The memory of one device. Each of a plug-in's buffers is an address space of its own.
+struct AddressSpace {
+  Backend backend;
+  int device_index;
+  std::uintptr_t buffer;
+
+  friend auto operator<=>(const AddressSpace&, const AddressSpace&) = default;
+};
+
+struct ByteRange {
+  AddressSpace space;
+  std::uintptr_t begin;
+  std::uintptr_t end;
+};
+
+/// From a view's lowest byte to past its highest; [0, 0) if it has no elements.
+ByteRange byte_range(const View& view);
 
 /// True if both views put every element at the same address and have elements of one size.
 bool same_elements(const View& a, const View& b);
@@ -30,10 +48,7 @@ class ViewSet {
   bool may_overlap(const View& view) const;
 
  private:
-  /// A back end, a device index, an address space and a byte in it.
-  using Place = std::tuple<Backend, int, std::uintptr_t, std::uintptr_t>;
-
-  static std::pair<Place, Place> range_of(const View& view);
+  using Place = std::pair<AddressSpace, std::uintptr_t>;
 
   /// From the end of each range to its beginning. The ranges are disjoint.
   std::map<Place, Place> ranges_;

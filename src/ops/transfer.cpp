@@ -29,30 +29,16 @@ Tensor copied_to(const Tensor& tensor, Device device) {
   return detail::with_layout_of(copy, tensor);
 }
 
-// It spans two devices, so it has no kernel and is not in the registry; the tape needs only its gradient.
-const OperatorDefinition& transfer_definition() {
-  static const auto* const definition = new OperatorDefinition{
-      .name = "to",
-      .inputs = {{.name = "x"}},
-      .outputs = {{.name = "out"}},
-      .gradient =
-          [](const Backward& call) {
-            call.input_grads[0] = call.output_grads[0].to(call.attributes.as<Device>());
-          },
-      .takes_sparse_gradients = true};
-  return *definition;
+void transfer_gradient(const Backward& call) {
+  call.input_grads[0] = call.output_grads[0].to(call.attributes.as<Device>());
 }
 
 }  // namespace
 
 Tensor Tensor::to(Device target) const {
+  static const detail::UnaryRule rule("to", transfer_gradient, /*takes_sparse_gradients=*/true);
   const Device source = device();
-  if (target == source) return *this;
-  Tensor copy = copied_to(*this, target);
-  if (const auto node = detail::begin_node(transfer_definition(), {this, 1}, Attributes(source))) {
-    detail::finish_node(node, {&copy, 1});
-  }
-  return copy;
+  return target == source ? *this : rule.recorded(*this, Attributes(source), copied_to(*this, target));
 }
 
 Tensor Tensor::packed_on_host(DType wanted) const { return cast(detach().to(kCpu), wanted); }

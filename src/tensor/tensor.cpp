@@ -68,7 +68,13 @@ Tensor detail::allocate(std::string_view op, const Context& context, const Dims&
     storage.allocator = context.allocator;
     storage.stream = context.stream;
   }
-  data->view = {storage.buffer, 0, dtype, context.device, shape, contiguous_strides(shape)};
+  // Field by field, since building a whole view and copying it shows in a tiny call.
+  View& view = data->view;
+  view.buffer = storage.buffer;
+  view.dtype = dtype;
+  view.device = context.device;
+  view.shape = shape;
+  view.strides = contiguous_strides(shape);
   return TensorAccess::make(std::move(data));
 }
 
@@ -132,7 +138,6 @@ Tensor Tensor::detach() const {
 
 void Tensor::mark_modified() const {
   if (!data_) fail_undefined();
-  data_->storage->version.fetch_add(1, std::memory_order_relaxed);
   detail::Watch::report_write(*data_);
 }
 

@@ -4,8 +4,11 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <list>
 #include <random>
 #include <vector>
+
+#include "tensor/watch.h"
 
 namespace sternway {
 namespace {
@@ -49,6 +52,43 @@ TEST(Overlap, SearchesAgreeWithEveryPair) {
     ASSERT_TRUE(!found ||
                 (found->first < found->second && certain(*pointers[found->first], *pointers[found->second])));
     ++outcomes[any ? 1 : 0];
+  }
+  EXPECT_GT(std::min(outcomes[0], outcomes[1]), 500);
+}
+
+TEST(Overlap, AWatchSeesTheLaterWritesToItsBytesThroughAnyTensor) {
+  struct Watched {
+    Tensor tensor;
+    detail::Watch watch{tensor};
+    bool hit = false;
+  };
+  std::mt19937 random(1);
+  const auto below = [&](unsigned bound) { return static_cast<std::int64_t>(random() % bound); };
+  const Tensor memory = Tensor::empty({1000}, DType::uint8);
+  std::list<Watched> all;
+  std::array<int, 2> outcomes{};
+  for (int round = 0; round < 5000; ++round) {
+    const View part{memory.view().buffer,    200 + below(600), DType::uint8, kCpu,
+                    {below(2U << below(6))}, {below(5) - 2}};
+    const std::int64_t source = below(40);
+    const Tensor tensor = source == 0                  ? memory
+                          : source < 8 && !all.empty() ? all.back().tensor
+                                                       : Tensor::borrow(part);
+    if (below(3) > 0) {
+      all.push_back({tensor});
+    } else {
+      tensor.mark_modified();
+      const auto& data = detail::TensorAccess::data(tensor);
+      for (Watched& each : all) {
+        each.hit = each.hit || detail::TensorAccess::data(each.tensor) == data ||
+                   may_overlap(each.tensor.view(), tensor.view());
+      }
+    }
+    if (std::ssize(all) <= below(40)) continue;
+    const auto leaving = std::next(all.begin(), below(all.size()));
+    ASSERT_EQ(leaving->watch.saw_write(), leaving->hit) << "round " << round;
+    ++outcomes[leaving->hit ? 1 : 0];
+    all.erase(leaving);
   }
   EXPECT_GT(std::min(outcomes[0], outcomes[1]), 500);
 }

@@ -83,6 +83,21 @@ TEST(Tape, DetectsChangesToSavedTensors) {
   EXPECT_TRUE(refuses([&] { twice.backward(); }, {"backward:", "softmax saved its out"}));
 }
 
+TEST(Tape, DetectsChangesThroughAnotherTensorOnTheSameMemory) {
+  const Tensor memory = ramp({8});
+  const auto part = [&](int64_t first) {
+    return Tensor::borrow({memory.view().buffer, first * 4, DType::float32, kCpu, {2}, {1}});
+  };
+  const Tensor of_whole = logsumexp(memory.detach().set_requires_grad());
+  const Tensor of_part = logsumexp(part(2).set_requires_grad());
+  assign(ramp({2}), part(0));
+  assign(ramp({2}), part(4));
+  EXPECT_TRUE(refuses([&] { of_whole.backward(); }, {"backward:", "logsumexp saved its x"}));
+  of_part.backward();
+  assign(ramp({8}), memory);
+  EXPECT_TRUE(refuses([&] { of_part.backward(); }, {"backward:", "logsumexp saved its x"}));
+}
+
 TEST(Tape, DetectsChangedLabels) {
   const Tensor targets = indices({1});
   const Tensor loss = ctc_loss(leaf({2, 1, 3}), targets);
