@@ -11,6 +11,7 @@
 #include "ops/small_vector.h"
 #include "runtime/profiler.h"
 #include "runtime/staging.h"
+#include "tensor/watch.h"
 
 namespace sternway {
 namespace {
@@ -134,39 +135,47 @@ const detail::TensorData* plain_data(const Tensor& tensor) {
                                                                                               : nullptr;
 }
 
-/// A short cut for the call of an inner loop: dense inputs and a contiguous `out` on one built-in device,
-/// with no tape and no temporary. False, with nothing done, for any other call, whose errors `apply_in_full`
-/// finds.
+/// Whether a kernel can write `target` while it reads `source`.
+bool can_write_beside(const detail::TensorData& target, const detail::TensorData& source,
+                      const InputRule& rule) {
+  // Two of the library's own allocations never overlap.
+  const bool apart = source.storage != target.storage && source.storage->allocator != nullptr &&
+                     target.storage->allocator != nullptr;
+  return apart || !may_overlap(source.view, target.view) ||
+         (rule.in_place && same_elements(source.view, target.view));
+}
+
+/// A short cut for the call of an inner loop: dense inputs and a new or contiguous result on one built-in
+/// device, with no tape and no temporary. False, with nothing done, for any other call, whose errors
+/// `apply_in_full` finds.
 bool try_plain_call(const detail::OperatorEntry& entry, std::span<const Tensor> inputs,
-                    const Attributes& attributes, const Tensor& out) {
+                    const Attributes& attributes, Tensor& out) {
   constexpr std::size_t kMostInputs = 4;
   const OperatorDefinition& op = *entry.definition;
-  const detail::TensorData* const target = plain_data(out);
-  if (target == nullptr || inputs.size() > kMostInputs || op.inputs[0].shape_only) return false;
-  const View& output = target->view;
-  if (is_plugin(output.device.backend) || !target->storage->writable || !output.is_contiguous()) return false;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const detail::TensorData* const source = plain_data(inputs[i]);
-    if (source == nullptr || source->view.device != output.device) return false;
-    // Two of the library's own allocations never overlap.
-    const bool apart = source->storage != target->storage && source->storage->allocator != nullptr &&
-                       target->storage->allocator != nullptr;
-    if (!apart && may_overlap(source->view, output) &&
-        !(rule_at(op.inputs, i).in_place && same_elements(source->view, output))) {
-      return false;
-    }
-  }
+  if (inputs.size() > kMostInputs || op.inputs[0].shape_only || !inputs[0].defined()) return false;
   const View& first = TensorAccess::data(inputs[0])->view;
-  const Kernel kernel = entry.find(output.device.backend, Layout::dense, first.dtype);
-  if (kernel == nullptr) return false;
-  OutputSpec spec;
-  op.infer({op.name, inputs, attributes, {&spec, 1}});
-  if (!spec.needed || spec.layout_of.defined() || spec.dtype != output.dtype || spec.shape != output.shape ||
-      output.numel() == 0) {
+  const detail::TensorData* const target = plain_data(out);
+  if (out.defined() && (target == nullptr || target->view.device != first.device ||
+                        !target->storage->writable || !target->view.is_contiguous())) {
     return false;
   }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const detail::TensorData* const source = plain_data(inputs[i]);
+    if (source == nullptr || source->view.device != first.device) return false;
+    if (target != nullptr && !can_write_beside(*target, *source, rule_at(op.inputs, i))) return false;
+  }
+  const Kernel kernel = entry.find(first.device.backend, Layout::dense, first.dtype);
+  if (kernel == nullptr || is_plugin(first.device.backend)) return false;
+  OutputSpec spec;
+  op.infer({op.name, inputs, attributes, {&spec, 1}});
+  if (!spec.needed || spec.layout_of.defined()) return false;
+  if (target != nullptr && (spec.dtype != target->view.dtype || spec.shape != target->view.shape))
+    return false;
 
-  const Context context = current_context(output.device);
+  const Context context = current_context(first.device);
+  Tensor fresh = target == nullptr ? detail::allocate(op.name, context, spec.shape, spec.dtype) : Tensor();
+  const View& output = (target == nullptr ? TensorAccess::data(fresh).get() : target)->view;
+  if (output.numel() == 0) return false;
   const SmallVector<View, kMostInputs> copies(
       inputs.size() > 1 ? inputs.size() : 0,
       [&](std::size_t i) -> const View& { return TensorAccess::data(inputs[i])->view; });
@@ -175,7 +184,11 @@ bool try_plain_call(const detail::OperatorEntry& entry, std::span<const Tensor> 
         op.name, kernel,
         {context, inputs.size() > 1 ? copies.span() : std::span(&first, 1), {&output, 1}, attributes});
   });
-  out.mark_modified();
+  if (target == nullptr) {
+    out = std::move(fresh);
+  } else {
+    detail::Watch::report_write(*target);
+  }
   return true;
 }
 
