@@ -11,7 +11,8 @@ add_library(sternway_core OBJECT
   tensor/tensor.cpp tensor/values.cpp tensor/watch.cpp
   autograd/backward.cpp autograd/tape.cpp
   ops/add.cpp ops/assign.cpp ops/cast.cpp ops/concat.cpp ops/ctc_checks.cpp ops/ctc_loss.cpp ops/frame.cpp
-  ops/logsumexp.cpp ops/operator.cpp ops/round_trip.cpp ops/softmax.cpp ops/sum_rows.cpp ops/transfer.cpp
+  ops/logsumexp.cpp ops/operator.cpp ops/padding.cpp ops/round_trip.cpp ops/softmax.cpp ops/sum_rows.cpp
+  ops/transfer.cpp
   decode/align.cpp decode/align_band.cpp decode/align_lattice.cpp decode/align_plan.cpp decode/align_search.cpp
   decode/beam_search.cpp decode/beam_trees.cpp decode/decode.cpp decode/frame_reader.cpp)
 sternway_internal_target(sternway_core)
