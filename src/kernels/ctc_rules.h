@@ -2,10 +2,10 @@
 
 // The arithmetic of CTC that every back end shares.
 //
-// Position u of a sequence with L labels has a blank state b[u] and, for u < L, the label state l[u] after
-// it:
-//     s = b[u] + l[u-1]      b'[u] = s * p(blank)      l'[u] = (l[u] + (label u-1 differs ? s : b[u])) *
-//     p(label u)
+// Position u of a sequence with L labels has a blank state b[u] and, for u < L, a label state l[u] after it:
+//     s     = b[u] + l[u-1]
+//     b'[u] = s * p(blank)
+//     l'[u] = (l[u] + (label u-1 differs ? s : b[u])) * p(label u)
 // The fast route gives every state its own mantissa and integer exponent, so nothing underflows and no cell
 // needs exp or log. Emissions are relative to their frame's largest score, so exponents only fall.
 #include <cmath>

@@ -1,5 +1,6 @@
 // concat, and the two cuts that undo it: its gradient and split.
 #include "ops/builtin.h"
+#include "ops/host_memory.h"
 
 namespace sternway {
 namespace {
@@ -204,7 +205,7 @@ TensorArray split(const Tensor& x, const std::vector<int64_t>& sections, int axi
   return out;
 }
 
-TensorArray split(const Tensor& x, int64_t count, int axis, TensorArray out) {
+TensorArray split(const Tensor& x, int64_t count, int axis, TensorArray out) try {
   // Any count divides an empty axis, but each piece still takes memory.
   constexpr int64_t kMostEmptyPieces = 1 << 20;
   const int from_front = checked_join_axis("split", "x", x, axis);
@@ -215,6 +216,8 @@ TensorArray split(const Tensor& x, int64_t count, int axis, TensorArray out) {
   }
   return split(x, std::vector<int64_t>(static_cast<std::size_t>(count), extent / count), axis,
                std::move(out));
+} catch (...) {
+  rethrow_naming_memory("split");
 }
 
 }  // namespace sternway

@@ -4,6 +4,7 @@
 #include <array>
 #include <string_view>
 
+#include "base/dispatch.h"
 #include "sternway/dtype.h"
 #include "sternway/plugin.h"
 
@@ -85,7 +86,7 @@ class KernelSet {
   bool composes(Contract contract, DType dtype) const {
     if (contract < Contract::softmax || contract > Contract::logsumexp_grad || !is_floating(dtype))
       return false;
-    const DType wide = dtype == DType::float64 ? dtype : DType::float32;
+    const DType wide = compute_dtype(dtype);
     for (int basic = 0; basic <= static_cast<int>(Contract::reduce_sum); ++basic) {
       if (!has(static_cast<Contract>(basic), wide)) return false;
     }

@@ -185,6 +185,8 @@ TEST(HugeAxesOfEmptyTensors, AreRefusedAtOnce) {
         Ragged(no_labels, {{0, kMany}}).to_padded();
       },
       {"Ragged.to_padded:"}));
+  EXPECT_TRUE(
+      refuses<MemoryError>([] { split(Tensor::empty({kMany}, DType::int8, kMeta), kMany); }, {"split:"}));
 }
 
 TEST_F(Errors, SizesThatOverflow) {
@@ -311,6 +313,8 @@ TEST(Values, BrokenSplitsAreRefused) {
       },
       {"Ragged.from_padded:", "lengths[2] is 3", "from 0 to 2"}));
   EXPECT_TRUE(refuses<TypeError>([&] { Ragged(values).lengths(); }, {"Ragged:", "dense"}));
+  const Ragged deepest(ramp({2, 1, 1, 1, 1, 1, 1, 1}), {{0, 2}});
+  EXPECT_TRUE(refuses([&] { deepest.to_padded(); }, {"Ragged.to_padded:", "[2, 1, 1,", "at most 7 axes"}));
 }
 
 TEST(Values, RowsMustFitTheHeight) {
