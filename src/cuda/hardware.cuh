@@ -8,6 +8,10 @@
 
 namespace sternway::cuda {
 
+/// A large parameter that is `__grid_constant__`, of which the threads share one copy.
+template <class T>
+using GridParameter = T;
+
 /// The block's shared memory, aligned to 16 bytes; the launch sets its size.
 template <class T>
 __device__ T* block_memory() {

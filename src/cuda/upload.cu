@@ -15,7 +15,8 @@ struct alignas(16) Parcel {
 };
 
 template <int Bytes>
-__global__ void unpack(unsigned char* target, int bytes, const __grid_constant__ Parcel<Bytes> parcel) {
+__global__ void unpack(unsigned char* target, int bytes,
+                       const __grid_constant__ GridParameter<Parcel<Bytes>> parcel) {
   const auto first = static_cast<int>(block_index() * kThreads + thread_index()) * 16;
   if (first + 16 <= bytes) {
     *reinterpret_cast<Parcel<16>*>(target + first) =

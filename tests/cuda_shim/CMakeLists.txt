@@ -34,6 +34,6 @@ function(expect_caught file cases)
   set_tests_properties(cuda_shim.catches_missing_barrier.${file} PROPERTIES
     ENVIRONMENT STERNWAY_SHIM_DROP_BARRIERS=cuda/${file} PASS_REGULAR_EXPRESSION "passed, [1-9][0-9]* failed")
 endfunction()
-expect_caught(ctc_recursion.cu ctc)
+expect_caught(ctc_recursion.cu ctc/labels/)
 expect_caught(transpose.cu frame)
 expect_caught(reduce.cuh logsumexp)

@@ -28,11 +28,16 @@ std::string setting(const char* name, const char* fallback) {
   return value != nullptr ? value : fallback;
 }
 
+bool is_intact(const unsigned char* guard) {
+  static const std::vector<unsigned char> untouched(kGuardBytes, kPoison);
+  return std::memcmp(guard, untouched.data(), kGuardBytes) == 0;
+}
+
 class Order {
  public:
-  std::vector<unsigned> of(unsigned count) {
+  std::vector<unsigned> of(unsigned count, unsigned first = 0) {
     std::vector<unsigned> order(count);
-    std::iota(order.begin(), order.end(), 0U);
+    std::iota(order.begin(), order.end(), first);
     if (reverse_) std::reverse(order.begin(), order.end());
     if (shuffled_) std::shuffle(order.begin(), order.end(), random_);
     return order;
@@ -48,8 +53,8 @@ class Order {
 struct Thread {
   enum State { kReady, kAtShuffle, kAtBarrier, kReturned };
 
+  /// Empty while it runs.
   context::fiber fiber;
-  context::fiber scheduler;
   State state = kReturned;
   unsigned awaited = 0;
   bool vote = false;
@@ -57,11 +62,6 @@ struct Thread {
   std::array<std::uint64_t, 2> offered{};
   unsigned shuffles = 0;
   std::vector<std::pair<void*, const void*>> copies;
-
-  void yield(State reason) {
-    state = reason;
-    scheduler = std::move(scheduler).resume();
-  }
 };
 
 class Machine {
@@ -73,16 +73,20 @@ class Machine {
       position.block = block;
       memory_.assign(shared_bytes + 2 * kGuardBytes, kPoison);
       const bool finished = run_block();
-      const auto intact = [](auto first) {
-        return std::count(first, first + kGuardBytes, kPoison) == kGuardBytes;
-      };
-      if (finished && intact(memory_.begin()) && intact(memory_.rbegin())) continue;
+      if (finished && is_intact(memory_.data()) && is_intact(&memory_[kGuardBytes + shared_bytes])) continue;
       for (Thread& thread : threads_) thread.fiber = {};
       return false;
     }
     return true;
   }
 
+  void yield(Thread::State reason) {
+    running_->state = reason;
+    shuffling_ += reason == Thread::kAtShuffle ? 1 : 0;
+    run_next_lane();
+  }
+
+  Thread& running() { return *running_; }
   Thread& thread(unsigned index) { return threads_[index]; }
   void* shared_memory() { return memory_.data() + kGuardBytes; }
   bool drops(std::string_view file) const { return !dropped_.empty() && file.ends_with(dropped_); }
@@ -112,18 +116,25 @@ class Machine {
 
   /// False if only some lanes reach a shuffle.
   bool run_warp(unsigned first) {
-    const std::vector<unsigned> lanes = order_.of(std::min(kLanes, position.threads - first));
-    for (;;) {
-      unsigned shuffling = 0;
-      for (const unsigned lane : lanes) {
-        Thread& each = threads_[first + lane];
-        if (each.state != Thread::kReady && each.state != Thread::kAtShuffle) continue;
-        position.thread = first + lane;
-        each.fiber = std::move(each.fiber).resume();
-        shuffling += each.state == Thread::kAtShuffle ? 1 : 0;
-      }
-      if (shuffling != kLanes) return shuffling == 0;
+    const unsigned count = std::min(kLanes, position.threads - first);
+    lanes_ = order_.of(count, first);
+    std::erase_if(lanes_, [&](unsigned lane) { return threads_[lane].state != Thread::kReady; });
+    next_lane_ = shuffling_ = 0;
+    if (!lanes_.empty()) run_next_lane();
+    return shuffling_ == 0;
+  }
+
+  /// Switches take most of the time, so a lane hands over to the next, and only the warp's last to the host.
+  void run_next_lane() {
+    if (shuffling_ == kLanes) next_lane_ = shuffling_ = 0;
+    previous_ = running_;
+    running_ = &host_;
+    if (next_lane_ < lanes_.size()) {
+      position.thread = lanes_[next_lane_++];
+      running_ = &threads_[position.thread];
     }
+    context::fiber suspended = std::move(running_->fiber).resume();
+    previous_->fiber = std::move(suspended);
   }
 
   void prepare(Thread& each) {
@@ -131,11 +142,11 @@ class Machine {
     each.shuffles = 0;
     each.copies.clear();
     if (each.fiber) return;
-    each.fiber = context::fiber([this, &each](context::fiber&& scheduler) -> context::fiber {
-      each.scheduler = std::move(scheduler);
+    each.fiber = context::fiber([this](context::fiber&& suspended) -> context::fiber {
+      previous_->fiber = std::move(suspended);
       for (;;) {
         (*kernel_)();
-        each.yield(Thread::kReturned);
+        yield(Thread::kReturned);
       }
     });
   }
@@ -145,49 +156,52 @@ class Machine {
   const std::function<void()>* kernel_ = nullptr;
   std::vector<unsigned char> memory_;
   std::vector<Thread> threads_{1024};
+  Thread host_;
+  Thread* running_ = &host_;
+  Thread* previous_ = nullptr;
+  /// The threads of the running warp, in their order, and how many of them wait at the present shuffle.
+  std::vector<unsigned> lanes_;
+  unsigned next_lane_ = 0;
+  unsigned shuffling_ = 0;
 };
 
-Machine& machine() {
-  static auto* const instance = new Machine;  // its fibers never finish
-  return *instance;
-}
-
-Thread& current() { return machine().thread(position.thread); }
+// It is never destroyed, since its fibers never finish.
+Machine& machine = *new Machine;
 
 }  // namespace
 
 bool run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes,
               const std::function<void()>& kernel) {
-  return machine().run(blocks, threads, shared_bytes, kernel);
+  return machine.run(blocks, threads, shared_bytes, kernel);
 }
 
-void* shared_memory() { return machine().shared_memory(); }
+void* shared_memory() { return machine.shared_memory(); }
 
 int block_barrier(const char* file, unsigned threads, bool vote) {
-  Thread& me = current();
+  Thread& me = machine.running();
   me.vote = vote;
   me.awaited = threads;
-  if (!machine().drops(file)) me.yield(Thread::kAtBarrier);
+  if (!machine.drops(file)) machine.yield(Thread::kAtBarrier);
   return me.vote ? 1 : 0;
 }
 
 std::uint64_t shuffle(std::uint64_t value, unsigned source) {
-  Thread& me = current();
+  Thread& me = machine.running();
   const unsigned turn = me.shuffles++ % 2;
   me.offered[turn] = value;
-  me.yield(Thread::kAtShuffle);
-  return machine().thread(position.thread / kLanes * kLanes + source).offered[turn];
+  machine.yield(Thread::kAtShuffle);
+  return machine.thread(position.thread / kLanes * kLanes + source).offered[turn];
 }
 
-void start_copy(void* shared, const void* global) { current().copies.emplace_back(shared, global); }
+void start_copy(void* shared, const void* global) { machine.running().copies.emplace_back(shared, global); }
 
 void finish_copies() {
   struct alignas(16) Bytes {
     std::array<std::byte, 16> all;
   };
-  for (const auto& [shared, global] : current().copies)
+  for (const auto& [shared, global] : machine.running().copies)
     *static_cast<Bytes*>(shared) = *static_cast<const Bytes*>(global);
-  current().copies.clear();
+  machine.running().copies.clear();
 }
 
 }  // namespace cuda_shim

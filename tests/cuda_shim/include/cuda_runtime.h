@@ -113,13 +113,14 @@ struct cudaLaunchConfig_t {
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
-  static_assert(sizeof(std::tuple<Parameters...>) <= 32764, "CUDA's limit on the arguments of a kernel");
+  using Copies = std::tuple<std::remove_cvref_t<Parameters>...>;
+  static_assert(sizeof(Copies) <= 32764, "CUDA's limit on the arguments of a kernel");
   const unsigned threads = config->blockDim.x;
   if (config->gridDim.x == 0 || threads == 0 || threads > 1024 ||
       config->dynamicSmemBytes > cuda_shim::kSharedLimit) {
     return cudaErrorInvalidConfiguration;
   }
-  const std::tuple<Parameters...> parameters(arguments...);
+  const Copies parameters(arguments...);
   const bool sound = cuda_shim::run_grid(config->gridDim.x, threads, config->dynamicSmemBytes,
                                          [&] { std::apply(kernel, parameters); });
   return sound ? cudaSuccess : cudaErrorLaunchFailure;

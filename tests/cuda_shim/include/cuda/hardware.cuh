@@ -6,6 +6,9 @@
 namespace sternway::cuda {
 
 template <class T>
+using GridParameter = const T&;
+
+template <class T>
 T* block_memory() {
   return static_cast<T*>(cuda_shim::shared_memory());
 }
