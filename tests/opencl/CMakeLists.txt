@@ -7,10 +7,12 @@ add_test(NAME opencl.table.gpu_geometry COMMAND ${table} --size small)
 set_tests_properties(opencl.table.gpu_geometry PROPERTIES ENVIRONMENT STERNWAY_OPENCL_GEOMETRY=gpu)
 set_tests_properties(opencl.table opencl.table.gpu_geometry PROPERTIES COST 90 LABELS slow)
 
-add_executable(sternway_opencl_streams streams_test.cpp)
-sternway_warnings(sternway_opencl_streams)
-target_link_libraries(sternway_opencl_streams PRIVATE sternway)
-add_test(NAME opencl.streams COMMAND sternway_opencl_streams $<TARGET_FILE:sternway_opencl>)
+add_executable(sternway_opencl_beyond_table beyond_table_test.cpp)
+sternway_warnings(sternway_opencl_beyond_table)
+target_link_libraries(sternway_opencl_beyond_table PRIVATE sternway)
+add_test(NAME opencl.beyond_table COMMAND sternway_opencl_beyond_table $<TARGET_FILE:sternway_opencl>)
+# By then its kernels are in the driver's cache.
+set_tests_properties(opencl.beyond_table PROPERTIES DEPENDS opencl.table)
 
 find_program(STERNWAY_OCLGRIND oclgrind)
 if(STERNWAY_OCLGRIND OR STERNWAY_REQUIRE_ALL_TESTS)

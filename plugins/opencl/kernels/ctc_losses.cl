@@ -89,8 +89,8 @@ KERNEL settle_losses(CtcPlan plan, global const Sequence* sequences, global cons
     const FrameNorm norm = norms[frame];
     own = pair_sum(own, pair_of(plan.from_logits || norm.sum != norm.sum ? log(norm.sum) : -norm.max));
   }
-  const Real offset = group_total(own, shared).high;
-  const bool sound = sequence.state != kInvalid && offset == offset;
+  const Pair offset = group_total(own, shared);
+  const bool sound = sequence.state != kInvalid && offset.high == offset.high;
   const bool feasible = sound && sequence.state == kFeasible;
   const Weight fast_total = feasible ? outcomes[index].total : ONE;
   const bool exact = feasible && !clears_floors(fast_total, sequence.frames);
@@ -139,7 +139,9 @@ KERNEL settle_losses(CtcPlan plan, global const Sequence* sequences, global cons
   if (ITEM != 0) return;
   Real loss = sound ? INFINITY : NAN;
   if (feasible && !is_zero(total)) {
-    loss = (offset - log_of(exact ? total.fine : fast_total)) - total.coarse.high;
+    // The terms nearly cancel where the frames' largest scores are not on the paths.
+    const Pair rest = pair_sum(offset, negated(total.coarse));
+    loss = pair_sum(rest, negated(log_of(exact ? total.fine : fast_total))).high;
   }
   // From logits only rounding could make a loss negative.
   const Outcome outcome = {exact ? ONE : fast_total, plan.from_logits && loss <= 0 ? 0 : loss, exact};

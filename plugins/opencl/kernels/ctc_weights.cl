@@ -90,7 +90,14 @@ INLINE Real in_units_of(Weight a, int exponent) {
   return a.mantissa * power_of_two(SMALLER(a.exponent - exponent, 64));
 }
 
-INLINE Real log_of(Weight a) { return log(a.mantissa) + a.exponent * LN2; }
+INLINE Pair log_of(Weight a) {
+  const Real power = (Real)a.exponent;
+  // A plain product could be fused into the sum below, which would then count its rounding error twice.
+  const Real rough = fma(power, LN2, (Real)0);
+  const Pair scale = {rough, fma(power, LN2, -rough) + power * LN2_REST};
+  // Past 2^24 a float does not hold every exponent.
+  return pair_sum(scale, pair_of(log(a.mantissa) + (a.exponent - (int)power) * LN2));
+}
 
 /// exp(x), for x below -kEmissionFloor * ln 2. NaN gives the floor.
 INLINE Weight exp_weight(Pair x) {
