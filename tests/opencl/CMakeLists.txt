@@ -17,7 +17,8 @@ set_tests_properties(opencl.beyond_table PROPERTIES DEPENDS opencl.table)
 find_program(STERNWAY_OCLGRIND oclgrind)
 if(STERNWAY_OCLGRIND OR STERNWAY_REQUIRE_ALL_TESTS)
   # Oclgrind counts as a GPU, always checks bounds, and only prints what it finds.
-  set(oclgrind oclgrind --data-races --uniform-writes --check-api --max-errors 5)
+  # Its time goes by work-items, and a race needs only two. Groups of 32 also stand for a device with a low limit.
+  set(oclgrind oclgrind --max-wgsize 32 --data-races --uniform-writes --check-api --max-errors 5)
   # The simulator is slow, so these few cases are chosen to reach every kernel. Short strips take CTC's
   # recursion through several on a short target.
   set(cases
