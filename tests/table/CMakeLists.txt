@@ -4,7 +4,9 @@ add_library(sternway_table_cases OBJECT
   assign_cases.cpp cast_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
   softmax_cases.cpp values_cases.cpp)
 sternway_warnings(sternway_table_cases)
-target_compile_options(sternway_table_cases PRIVATE ${STERNWAY_REFERENCE_FLAGS})
+# Without the second flag, position-independent code cannot inline the accessors of elements.
+target_compile_options(sternway_table_cases PRIVATE
+  ${STERNWAY_REFERENCE_FLAGS} $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
 target_include_directories(sternway_table_cases PUBLIC ${PROJECT_SOURCE_DIR}/include)
 # The lists of cases are slow to optimise and gain nothing from it. Clang wants one level for a precompiled header.
 if(NOT STERNWAY_SANITIZE)

@@ -9,6 +9,10 @@ namespace {
 
 int width_of(DType dtype) { return static_cast<int>(8 * size_of(dtype)); }
 
+int precision_of(DType dtype) {
+  return dtype == DType::bfloat16 ? 8 : dtype == DType::float16 ? 11 : dtype == DType::float32 ? 24 : 53;
+}
+
 int bias_of(DType dtype) { return (1 << (width_of(dtype) - precision_of(dtype) - 1)) - 1; }
 
 uint64_t infinity_bits(DType dtype) {
@@ -34,7 +38,7 @@ uint64_t nearest(bool negative, uint64_t magnitude, int exponent, DType dtype) {
   if (dropped > 0) {
     const uint64_t rest = magnitude - (steps << dropped);
     const uint64_t half = uint64_t{1} << (dropped - 1);
-    if (rest > half || (rest == half && steps % 2 == 1)) ++steps;
+    steps += rest + steps % 2 > half ? 1 : 0;
   }
   // The leading bit of `steps` carries into the exponent field, as does a round up to the next binade.
   return sign | ((static_cast<uint64_t>(binade + bias - 1) << fraction_bits) + steps);
@@ -53,11 +57,29 @@ double power_of_two(int exponent) {
   return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
 }
 
-}  // namespace
-
-int precision_of(DType dtype) {
-  return dtype == DType::bfloat16 ? 8 : dtype == DType::float16 ? 11 : dtype == DType::float32 ? 24 : 53;
+// Templates, so that the format's constants are folded: these run for every element of every case.
+template <DType Half>
+double decode_half(uint64_t bits) {
+  const int fraction_bits = precision_of(Half) - 1;
+  const uint64_t magnitude = bits & 0x7fff;
+  if (magnitude > infinity_bits(Half)) return kNaN;
+  const int field = std::max(static_cast<int>(magnitude >> fraction_bits), 1);
+  const auto steps = static_cast<int>(magnitude) - ((field - 1) << fraction_bits);
+  const double size =
+      magnitude == infinity_bits(Half) ? kInf : steps * power_of_two(field - bias_of(Half) - fraction_bits);
+  return std::bit_cast<double>(std::bit_cast<uint64_t>(size) | bits >> 15 << 63);
 }
+
+template <DType Narrow>
+[[gnu::flatten]] uint64_t encode_narrow(double value) {
+  if (std::isnan(value)) return infinity_bits(Narrow) | uint64_t{1} << (precision_of(Narrow) - 2);
+  const auto bits = std::bit_cast<uint64_t>(value);
+  const int field = std::max(static_cast<int>(bits >> 52) & 0x7ff, 1);
+  const uint64_t steps = (bits << 1 >> 1) - (static_cast<uint64_t>(field - 1) << 52);
+  return nearest(std::signbit(value), steps, field - 1075, Narrow);
+}
+
+}  // namespace
 
 double epsilon_of(DType dtype) { return power_of_two(1 - precision_of(dtype)); }
 
@@ -68,26 +90,19 @@ double lowest_of(DType dtype) { return -decode(infinity_bits(dtype) - 1, dtype);
 uint64_t truncated(uint64_t bits, DType dtype) { return bits & (~uint64_t{0} >> (64 - width_of(dtype))); }
 
 double decode(uint64_t bits, DType dtype) {
-  if (!is_floating(dtype)) return static_cast<double>(integer_of(bits, dtype));
-  if (dtype == DType::float64) return std::bit_cast<double>(bits);
   if (dtype == DType::float32) return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
-  const int fraction_bits = precision_of(dtype) - 1;
-  const double sign = bits >= 0x8000 ? -1 : 1;
-  const uint64_t magnitude = bits & 0x7fff;
-  if (magnitude >= infinity_bits(dtype)) return magnitude == infinity_bits(dtype) ? sign * kInf : kNaN;
-  const int field = std::max(static_cast<int>(magnitude >> fraction_bits), 1);
-  const uint64_t steps = magnitude - (static_cast<uint64_t>(field - 1) << fraction_bits);
-  return sign * static_cast<double>(steps) * power_of_two(field - bias_of(dtype) - fraction_bits);
+  if (dtype == DType::float64) return std::bit_cast<double>(bits);
+  if (dtype == DType::float16) return decode_half<DType::float16>(bits);
+  if (dtype == DType::bfloat16) return decode_half<DType::bfloat16>(bits);
+  return static_cast<double>(integer_of(bits, dtype));
 }
 
 uint64_t encode(double value, DType dtype) {
-  if (!is_floating(dtype)) return saturated(value, dtype);
-  const auto bits = std::bit_cast<uint64_t>(value);
-  if (dtype == DType::float64) return bits;
-  if (std::isnan(value)) return infinity_bits(dtype) | uint64_t{1} << (precision_of(dtype) - 2);
-  const int field = std::max(static_cast<int>(bits >> 52) & 0x7ff, 1);
-  const uint64_t steps = (bits << 1 >> 1) - (static_cast<uint64_t>(field - 1) << 52);
-  return nearest(std::signbit(value), steps, field - 1075, dtype);
+  if (dtype == DType::float32) return encode_narrow<DType::float32>(value);
+  if (dtype == DType::float64) return std::bit_cast<uint64_t>(value);
+  if (dtype == DType::float16) return encode_narrow<DType::float16>(value);
+  if (dtype == DType::bfloat16) return encode_narrow<DType::bfloat16>(value);
+  return saturated(value, dtype);
 }
 
 uint64_t convert(uint64_t bits, DType from, DType to) {

@@ -20,8 +20,7 @@ inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 /// The dtype in which elements of a floating dtype are computed.
 inline DType computed_in(DType dtype) { return dtype == DType::float64 ? dtype : DType::float32; }
 
-/// Of a floating dtype: its significant bits, the gap above 1, the least normal value and the most negative.
-int precision_of(DType dtype);
+/// Of a floating dtype: the gap above 1, the least normal value and the most negative.
 double epsilon_of(DType dtype);
 double least_normal_of(DType dtype);
 double lowest_of(DType dtype);

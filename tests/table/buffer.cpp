@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <stdexcept>
+#include <utility>
 
 namespace sternway::table {
 namespace {
@@ -33,25 +35,71 @@ Dims strides_for(const Dims& shape, Strides kind) {
   return strides;
 }
 
-/// memcpy with a size that the compiler can see.
-void copy_element(void* target, const void* source, int64_t size) {
-  if (size == 1) std::memcpy(target, source, 1);
-  if (size == 2) std::memcpy(target, source, 2);
-  if (size == 4) std::memcpy(target, source, 4);
-  if (size == 8) std::memcpy(target, source, 8);
+template <int64_t Size, class Visit>
+void for_each_of_size(const View& view, Visit visit) {
+  if (view.shape.product() == 0) return;
+  // A row is the longest run of last axes that has one stride.
+  Dims outer = view.shape;
+  int64_t width = 1;
+  int64_t step = 0;
+  for (int axis = outer.size() - 1; axis >= 0; --axis) {
+    if (outer[axis] == 1) continue;
+    if (width == 1) step = view.strides[axis];
+    if (view.strides[axis] != step * width) break;
+    width *= std::exchange(outer[axis], 1);
+  }
+  int64_t index = 0;
+  for (const int64_t row : offsets_of(outer, view.strides)) {
+    const int64_t first = view.offset + row * Size;
+    for (int64_t i = 0; i < width; ++i)
+      visit(index + i, first + i * step * Size, std::integral_constant<std::size_t, Size>());
+    index += width;
+  }
 }
 
+/// Calls `visit(index, byte in the buffer, size)` for each element, with a size that the compiler can see.
+template <class Visit>
+void for_each_element(const View& view, Visit visit) {
+  const int64_t size = size_of(view.dtype);
+  if (size == 1) for_each_of_size<1>(view, visit);
+  if (size == 2) for_each_of_size<2>(view, visit);
+  if (size == 4) for_each_of_size<4>(view, visit);
+  if (size == 8) for_each_of_size<8>(view, visit);
+}
+
+/// Writes the elements into `buffer`, at the places that `layout` has in its own.
+void store(const Array& array, const View& layout, void* buffer) {
+  for_each_element(layout,
+                   [bytes = static_cast<std::byte*>(buffer), bits = array.bits.data()](
+                       int64_t i, int64_t at, auto size) { std::memcpy(bytes + at, bits + i, size); });
+}
+
+Array load(const View& layout, const void* buffer) {
+  Array array(layout.shape, layout.dtype);
+  for_each_element(layout,
+                   [bytes = static_cast<const std::byte*>(buffer), bits = array.bits.data()](
+                       int64_t i, int64_t at, auto size) { std::memcpy(bits + i, bytes + at, size); });
+  return array;
+}
+
+/// Mappings come in powers of two and are reused, since fresh pages cost more than most cases.
 Tensor bytes_beside_guard_page(int64_t count, GuardPage side) {
+  static std::map<int64_t, std::vector<std::byte*>> idle_by_size;
   const int64_t page = sysconf(_SC_PAGESIZE);
-  const int64_t usable = (count + page - 1) / page * page;
-  const int64_t mapped = usable + 2 * page;
-  void* const pages = mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) throw std::runtime_error("cannot map guard pages");
-  const std::shared_ptr<void> owner(pages, [mapped](void* start) { munmap(start, mapped); });
-  std::byte* const first = static_cast<std::byte*>(pages) + page;
-  if (mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) throw std::runtime_error("cannot open pages");
+  const auto usable = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(count, page)));
+  std::vector<std::byte*>& idle = idle_by_size[usable];
+  if (idle.empty()) {
+    void* const pages = mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) throw std::runtime_error("cannot map guard pages");
+    std::byte* const first = static_cast<std::byte*>(pages) + page;
+    if (mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) throw std::runtime_error("cannot open pages");
+    idle.push_back(first);
+  }
+  const std::shared_ptr<std::byte> owner(idle.back(), [&idle](std::byte* first) { idle.push_back(first); });
+  idle.pop_back();
   return Tensor::borrow(
-      {first + (side == GuardPage::after ? usable - count : 0), 0, DType::uint8, kCpu, {count}, {1}}, owner);
+      {owner.get() + (side == GuardPage::after ? usable - count : 0), 0, DType::uint8, kCpu, {count}, {1}},
+      owner);
 }
 
 }  // namespace
@@ -65,19 +113,12 @@ Array as_stored(Array array, Strides strides) {
 
 Array download(const Tensor& tensor) {
   const Tensor host = tensor.detach().to(kCpu);
-  Array result(host.shape(), host.dtype());
-  const int64_t size = size_of(host.dtype());
-  const auto offsets = offsets_of(host.shape(), host.strides());
-  const std::byte* first = offsets.empty() ? nullptr : host.view().data();
-  for (int64_t i = 0; i < result.size(); ++i) copy_element(&result.bits[i], first + offsets[i] * size, size);
-  return result;
+  return load(host.view(), host.view().buffer);
 }
 
 Tensor upload(const Array& array, Device device) {
   const Tensor host = Tensor::empty(array.shape, array.dtype);
-  const int64_t size = size_of(array.dtype);
-  std::byte* first = host.view().data();
-  for (int64_t i = 0; i < array.size(); ++i) copy_element(first + i * size, &array.bits[i], size);
+  store(array, host.view(), host.view().buffer);
   return host.to(device);
 }
 
@@ -98,46 +139,38 @@ GuardedBuffer::GuardedBuffer(const Dims& shape, DType dtype, Placement placement
                              const Array* contents) {
   const Dims strides = strides_for(shape, placement.strides);
   const int64_t size = size_of(dtype);
-  offsets_ = offsets_of(shape, strides);
   int64_t behind = 0;
   int64_t ahead = 1;
-  for (int axis = 0; axis < shape.size() && !offsets_.empty(); ++axis) {
+  for (int axis = 0; axis < shape.size() && shape.product() > 0; ++axis) {
     (strides[axis] < 0 ? behind : ahead) += std::abs(strides[axis]) * (shape[axis] - 1);
   }
   const GuardPage page = placement.guard_page;
-  origin_ = behind + (page == GuardPage::before ? 0 : kGuardBytes / size + placement.shift);
-  original_.assign((origin_ + ahead) * size + (page == GuardPage::after ? 0 : kGuardBytes),
+  const int64_t origin = behind + (page == GuardPage::before ? 0 : kGuardBytes / size + placement.shift);
+  View layout{nullptr, origin * size, dtype, device, shape, strides};
+  original_.assign((origin + ahead) * size + (page == GuardPage::after ? 0 : kGuardBytes),
                    contents != nullptr ? 0xff : 0x5b);
-  for (int64_t i = 0; contents != nullptr && i < contents->size(); ++i) {
-    copy_element(&original_[(origin_ + offsets_[i]) * size], &contents->bits[i], size);
-  }
+  if (contents != nullptr) store(*contents, layout, original_.data());
   const Tensor host = page == GuardPage::none ? Tensor::empty({std::ssize(original_)}, DType::uint8)
                                               : bytes_beside_guard_page(std::ssize(original_), page);
   std::copy(original_.begin(), original_.end(), host.data<std::uint8_t>());
   memory_ = host.to(device);
-  tensor_ = Tensor::borrow({memory_.view().buffer, origin_ * size, dtype, device, shape, strides},
-                           std::make_shared<Tensor>(memory_));
+  layout.buffer = memory_.view().buffer;
+  tensor_ = Tensor::borrow(layout, std::make_shared<Tensor>(memory_));
 }
 
-std::vector<std::uint8_t> GuardedBuffer::current_bytes() const {
+bool GuardedBuffer::untouched() const {
+  return std::equal(original_.begin(), original_.end(), memory_.to(kCpu).data<std::uint8_t>());
+}
+
+GuardedBuffer::Contents GuardedBuffer::read() {
   const Tensor host = memory_.to(kCpu);
-  return {host.data<std::uint8_t>(), host.data<std::uint8_t>() + host.numel()};
-}
-
-bool GuardedBuffer::untouched() const { return current_bytes() == original_; }
-
-GuardedBuffer::Contents GuardedBuffer::read() const {
-  auto bytes = current_bytes();
-  const int64_t size = size_of(tensor_.dtype());
-  Contents contents{Array(tensor_.shape(), tensor_.dtype()), std::nullopt};
-  for (int64_t i = 0; i < contents.elements.size(); ++i) {
-    const int64_t at = (origin_ + offsets_[i]) * size;
-    copy_element(&contents.elements.bits[i], &bytes[at], size);
-    copy_element(&bytes[at], &original_[at], size);
-  }
-  if (bytes != original_) {
-    const auto changed = std::mismatch(bytes.begin(), bytes.end(), original_.begin()).first;
-    contents.stray_write = (changed - bytes.begin()) / size - origin_;
+  const std::uint8_t* const bytes = host.data<std::uint8_t>();
+  const View& layout = tensor_.view();
+  Contents contents{load(layout, bytes), std::nullopt};
+  store(contents.elements, layout, original_.data());
+  if (std::memcmp(original_.data(), bytes, original_.size()) != 0) {
+    const int64_t changed = std::mismatch(original_.begin(), original_.end(), bytes).second - bytes;
+    contents.stray_write = changed / size_of(layout.dtype) - layout.offset / size_of(layout.dtype);
   }
   return contents;
 }

@@ -100,18 +100,16 @@ class GuardedBuffer {
     /// The first changed guard or gap, in elements from the tensor's first.
     std::optional<int64_t> stray_write;
   };
-  Contents read() const;
+  /// From then on, these elements count as the original ones.
+  Contents read();
 
   /// Whether every byte is as it was made.
   bool untouched() const;
 
  private:
   GuardedBuffer(const Dims& shape, DType dtype, Placement placement, Device device, const Array* contents);
-  std::vector<std::uint8_t> current_bytes() const;
 
   std::vector<std::uint8_t> original_;
-  std::vector<int64_t> offsets_;
-  int64_t origin_ = 0;
   Tensor memory_;
   Tensor tensor_;
 };

@@ -10,18 +10,14 @@
 namespace sternway::table {
 namespace {
 
-int64_t largest(const std::vector<int64_t>& values) {
-  return values.empty() ? 0 : *std::max_element(values.begin(), values.end());
-}
-
 std::string describe(const CtcCase& spec) {
   constexpr std::array kScores{"", "/batch_first", "/ragged"};
   constexpr std::array kTargets{"", "/concatenated", "/ragged_targets"};
   constexpr std::array kReductions{"", "/sum", "/mean"};
   constexpr std::array kUpstreams{"", "/one_weight", "/weights"};
   const CtcOptions& options = spec.options;
-  return text(spec.dtype, "/T", largest(spec.frames), "_B", spec.frames.size(), "_V", spec.classes, "_L",
-              largest(spec.labels), spec.scale != 1 ? text("/scale", spec.scale) : "",
+  return text(spec.dtype, "/T", longest(spec.frames), "_B", spec.frames.size(), "_V", spec.classes, "_L",
+              longest(spec.labels), spec.scale != 1 ? text("/scale", spec.scale) : "",
               options.blank != 0 ? text("/blank", options.blank) : "", kScores[static_cast<int>(spec.scores)],
               kTargets[static_cast<int>(spec.targets)], kReductions[static_cast<int>(options.reduction)],
               kUpstreams[static_cast<int>(spec.upstream)], options.from_logits ? "" : "/log_weights",
@@ -38,7 +34,7 @@ void add(Table& table, const std::string& group, Size size, const CtcCase& spec)
 /// Small if `chosen` and if both its scores and its lattice are.
 void add(Table& table, const std::string& group, bool chosen, const CtcCase& spec) {
   const int64_t frames = std::accumulate(spec.frames.begin(), spec.frames.end(), int64_t{0});
-  add(table, group, small_if(chosen, frames * std::max(spec.classes, largest(spec.labels) / 4)), spec);
+  add(table, group, small_if(chosen, frames * std::max(spec.classes, longest(spec.labels) / 4)), spec);
 }
 
 /// `spec` with the choices that no result depends on drawn from `turn`.

@@ -17,10 +17,6 @@ constexpr double kGradientBound = 1e-5;
 constexpr double kLowestMask = -1e20;
 constexpr double kStandInMask = -1e4;
 
-int64_t longest(const std::vector<int64_t>& lengths) {
-  return lengths.empty() ? 0 : *std::max_element(lengths.begin(), lengths.end());
-}
-
 /// Where each sequence's frames lie in the scores and in their gradient.
 class Batch {
  public:
@@ -49,7 +45,8 @@ class Batch {
   /// Padding that spoils any result that reads it.
   Array poisoned(DType dtype) const {
     Array result(shape, dtype);
-    for (int64_t i = 0; i < result.size(); ++i) result.set(i, i % 5 == 1 ? kInf : kNaN);
+    result.bits.assign(result.size(), encode(kNaN, dtype));
+    for (int64_t i = 1; i < result.size(); i += 5) result.set(i, kInf);
     return result;
   }
 
@@ -128,6 +125,7 @@ struct BatchTruth {
 BatchTruth truth_of_batch(const CtcCase& spec, const Batch& batch, const std::vector<Sequence>& sequences,
                           const Dims& loss_shape, const Input& upstream) {
   const CtcOptions& options = spec.options;
+  const double least_normal = least_normal_of(computed_in(spec.dtype));
   BatchTruth truth{Expected(loss_shape), Expected(batch.shape)};
   for (int64_t b = 0; b < batch.size(); ++b) {
     auto [loss, grad] = truth_of(sequences[b], spec.dtype, options.from_logits, spec.enumerate);
@@ -141,7 +139,7 @@ BatchTruth truth_of_batch(const CtcCase& spec, const Batch& batch, const std::ve
 
     const double weight = share * weight_of(upstream, spec, b, batch.lengths[b]);
     batch.for_each(b, [&, &unit = grad](int64_t i, int64_t j) {
-      const double flushed = unit[i].tolerance > 0 ? least_normal_of(computed_in(spec.dtype)) : 0;
+      const double flushed = unit[i].tolerance > 0 ? least_normal : 0;
       truth.grad.elements[j] =
           faulty ? kUnspecified
                  : Approximate{weight * unit[i].value, std::abs(weight) * unit[i].tolerance + flushed};
@@ -151,6 +149,10 @@ BatchTruth truth_of_batch(const CtcCase& spec, const Batch& batch, const std::ve
 }
 
 }  // namespace
+
+int64_t longest(const std::vector<int64_t>& lengths) {
+  return lengths.empty() ? 0 : *std::max_element(lengths.begin(), lengths.end());
+}
 
 int64_t frames_needed(const std::vector<int64_t>& labels) {
   int64_t frames = std::ssize(labels);
@@ -169,6 +171,7 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
   double taken_magnitude = 0;
   std::vector<double> peaks(frames);
   std::vector<double> sums(frames);
+  std::vector<double> exponentials(sequence.scores.size());
   for (int64_t t = 0; t < frames; ++t) {
     double* const row = &lattice.log_weights[t * classes];
     const double largest = peaks[t] = *std::max_element(row, row + classes);
@@ -177,7 +180,8 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
       return {{kNaN}, std::vector<Approximate>(sequence.scores.size(), {kNaN})};
     }
     if (largest == -kInf) continue;
-    for (int64_t c = 0; c < classes; ++c) sums[t] += std::exp(row[c] -= largest);
+    for (int64_t c = 0; c < classes; ++c)
+      sums[t] += exponentials[t * classes + c] = std::exp(row[c] -= largest);
     const double term = from_logits ? -std::log(sums[t]) : largest;
     taken_out += term;
     taken_magnitude += std::abs(term);
@@ -185,13 +189,14 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
   const auto sum_paths = enumerate ? reference::sum_by_enumeration : reference::sum_by_recursion;
   reference::PathSum paths = sum_paths(lattice);
   const double epsilon = epsilon_of(computed_in(dtype));
+  const double softmax_error = reference::sum_error(dtype, classes);
   const auto steps = static_cast<double>(frames);
-  // The reference rounds a running logarithm once per frame; beside float32 that is nothing.
+  // What a float64 logarithm loses when it is rounded once per frame; beside float32 that is nothing.
   const double drift = epsilon_of(DType::float64) * (4 + std::sqrt(steps));
   // Each frame brings the error of one softmax, and the terms of the loss are rounded a few times.
-  truth.loss = {-paths.log_total - taken_out,
-                steps * reference::sum_error(dtype, classes) +
-                    (4 * epsilon + drift) * (taken_magnitude + std::abs(paths.log_total))};
+  truth.loss = {
+      -paths.log_total - taken_out,
+      steps * softmax_error + (4 * epsilon + drift) * (taken_magnitude + std::abs(paths.log_total))};
 
   // Like any infinite loss, one that is too large for its dtype has no gradient.
   if (rounded(truth.loss.value, computed_in(dtype)) == kInf) return {{kInf}, truth.grad};
@@ -210,13 +215,15 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
   for (const int64_t label : sequence.labels) in_target[label] = true;
   const double bound =
       dtype == DType::float64 ? 4 * drift * (steps + 4 + std::abs(paths.log_total)) : kGradientBound;
-  for (int64_t i = 0; i < std::ssize(gaps); ++i) {
-    const double probability = from_logits ? std::exp(gaps[i]) / sums[i / classes] : 0;
-    // Outside the target the gradient is a softmax, which is held to a relative error.
-    const double relative = reference::sum_error(dtype, classes) - epsilon * gaps[i];
-    const double softmax_bound =
-        from_logits && gaps[i] > -kInf ? probability * relative + least_normal_of(computed_in(dtype)) : 0;
-    truth.grad[i] = {probability - paths.posterior[i], in_target[i % classes] ? bound : softmax_bound};
+  const double flushed = least_normal_of(computed_in(dtype));
+  for (int64_t t = 0, i = 0; t < frames; ++t) {
+    for (int64_t c = 0; c < classes; ++c, ++i) {
+      const double probability = from_logits ? exponentials[i] / sums[t] : 0;
+      // Outside the target the gradient is a softmax, which is held to a relative error.
+      const double softmax_bound =
+          from_logits && gaps[i] > -kInf ? probability * (softmax_error - epsilon * gaps[i]) + flushed : 0;
+      truth.grad[i] = {probability - paths.posterior[i], in_target[c] ? bound : softmax_bound};
+    }
   }
   return truth;
 }

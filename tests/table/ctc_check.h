@@ -59,6 +59,9 @@ struct CtcCase {
   std::function<void(Sequence&, int64_t)> edit{};
 };
 
+/// 0 if there are none.
+int64_t longest(const std::vector<int64_t>& lengths);
+
 /// The fewest frames that can spell `labels`.
 int64_t frames_needed(const std::vector<int64_t>& labels);
 

@@ -23,7 +23,7 @@ struct PathSum {
   std::vector<double> posterior;
 };
 
-/// The textbook forward and backward recursions, in log space, over 2 L + 1 states.
+/// The textbook forward and backward recursions over 2 L + 1 states.
 PathSum sum_by_recursion(const Lattice& lattice);
 
 /// Visits each of the classes^frames paths.

@@ -32,7 +32,7 @@ void add(Table& table, bool small, const Dims& others, const Cut& cut, FrameOpti
 /// Sums may give a zero of either sign.
 void expect_sums(Trial& trial, std::string_view what, Array got, const Array& expected) {
   for (int64_t i = 0; i < std::min(got.size(), expected.size()); ++i) {
-    if (got[i] == 0 && expected[i] == 0) got.bits[i] = expected.bits[i];
+    if (got.bits[i] != expected.bits[i] && got[i] == 0 && expected[i] == 0) got.bits[i] = expected.bits[i];
   }
   trial.expect_same(what, got, expected, true);
 }

@@ -1,3 +1,7 @@
+#if __has_include(<malloc.h>)
+#include <malloc.h>
+#endif
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -114,6 +118,14 @@ std::string instruction_set_obstacle() {
   }
 }
 
+/// glibc would hand each large array back to the kernel, and fault its pages in again for the next.
+void keep_freed_memory() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+#endif
+}
+
 int run(int count, char** arguments) {
   if (const std::string obstacle = instruction_set_obstacle(); !obstacle.empty()) {
     std::printf("skipped: %s\n", obstacle.c_str());
@@ -129,6 +141,7 @@ int run(int count, char** arguments) {
       "%zu cases on %s\n", cases.size(),
       (settings.device == kCpu ? text("cpu, ", instruction_set()) : to_string(settings.device)).c_str());
   set_cpu_fallback(false);  // or the CPU would pass the cases for a plug-in
+  keep_freed_memory();
   SupportMatrix matrix;
   std::map<Verdict, std::size_t> counts;
   for (const Case& entry : cases) ++counts[judge(entry, settings, matrix)];

@@ -180,6 +180,7 @@ Gather framing(const Dims& signal, int64_t length, int64_t hop, const FrameOptio
     if (i == axis) map.shape.push_back(frames_first ? frames : length);
     map.shape.push_back(i != axis ? signal[i] : frames_first ? length : frames);
   }
+  map.sources.reserve(map.shape.product());
   const int64_t inner = signal.product(axis + 1, signal.size());
   for (int64_t outer = 0; outer < signal.product(0, axis); ++outer) {
     for (int64_t major = 0; major < map.shape[axis]; ++major) {
@@ -200,6 +201,7 @@ Gather section(const Dims& whole, int axis, int64_t start, int64_t extent) {
   const int64_t inner = whole.product(axis + 1, whole.size());
   Gather map{whole, {}};
   map.shape[axis] = extent;
+  map.sources.reserve(map.shape.product());
   for (int64_t outer = 0; outer < whole.product(0, axis); ++outer) {
     for (int64_t i = 0; i < extent * inner; ++i)
       map.sources.push_back((outer * whole[axis] + start) * inner + i);
