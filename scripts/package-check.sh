@@ -31,16 +31,22 @@ outside/build/values
 check_python_package() {
   echo "Checking pip install $1"
   "${PYTHON:-python3}" -m venv --clear user
-  user/bin/pip install "$1"
+  user/bin/pip install --no-compile "$1"
   user/bin/python -I "$repository/scripts/use_installed_package.py"
   user/bin/sternway info >/dev/null
 }
 
-"${PYTHON:-python3}" -m venv builder
-builder/bin/pip install build nanobind
-# Each isolated build would have nanobind's headers at a random path of its own, which ccache cannot see through.
-CMAKE_ARGS+=" -Dnanobind_DIR=$(builder/bin/python -m nanobind --cmake_dir)"
-builder/bin/python -m build --sdist --wheel --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
+"${PYTHON:-python3}" -m venv .venv
+.venv/bin/pip install --no-compile build nanobind
+# Each isolated build would have nanobind at a random path of its own, which ccache cannot see through. So each
+# source tree gets a copy where `make build` has it, and the bindings are not compiled again.
+nanobind=$(realpath --relative-to=. "$(.venv/bin/python -m nanobind --cmake_dir)/..")
+cat >nanobind.cmake <<EOF
+file(COPY "$work/$nanobind/" DESTINATION "\${CMAKE_SOURCE_DIR}/$nanobind")
+set(nanobind_DIR "\${CMAKE_SOURCE_DIR}/$nanobind/cmake")
+EOF
+CMAKE_ARGS+=" -DCMAKE_PROJECT_sternway_INCLUDE=$work/nanobind.cmake"
+.venv/bin/python -m build --sdist --wheel --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
 check_python_package dist/*.whl
 check_python_package dist/*.tar.gz
 check_python_package "git+file://$repository"
