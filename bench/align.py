@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import re
-from pathlib import Path
 from typing import Any
 
 import harness
 import numpy as np
+from harness import Row
 
 import sternway as sw
 
-Row = dict[str, object]
 HOUR_SECONDS = 10
 HOUR_MEGABYTES = 200
 LABEL_ERROR_RATE = 0.03
@@ -109,20 +107,14 @@ def speed_row(case: Case, options: harness.Options) -> Row:
     return {"T, B, V, L": str(case), **times, "speed-up": ratio, "goal": goal}
 
 
-def megabytes(field: str) -> float:
-    (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kibibytes) * 1024 / 1e6
-
-
 def hour_row(case: Case, options: harness.Options) -> Row:
     batch = Batch(case)
     sw.empty_cache()
-    Path("/proc/self/clear_refs").write_text("5")  # restarts the peak from what is resident now
-    before = megabytes("VmRSS")
+    added_bytes = harness.watch_memory()
     peaks = []
 
     def check(results: dict[str, Any]) -> None:
-        peaks.append(megabytes("VmHWM") - before)
+        peaks.append(added_bytes() / 1e6)
         batch.require_no_worse(results["sternway"], batch.planted, "the planted one")
 
     time = harness.measure({"sternway": batch.align}, options, check)["sternway"]

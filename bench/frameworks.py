@@ -94,7 +94,7 @@ def race(framework: str, case: ctc.Case, batch: ctc.Batch, truth: Any, options: 
             bound = ctc.PEER_BOUND if name == OWN else ctc.GRADIENT_BOUND
             ctc.compare(f"{framework} {case}: {name}", answer, truth, bound, framework == "JAX")
 
-    times = harness.measure(make_calls(batch), options, check)
+    times = harness.measure(make_calls(batch), options, check, before_turn=harness.settle)
     row: Row = {ctc.SHAPE: str(case), OWN: times[OWN], "sternway": times["sternway"]}
     lead = times[OWN].median / times["sternway"].median
     row |= {"times faster": lead, "goal": Goal(f"{goal}x its own", lead / goal)}

@@ -9,6 +9,7 @@ from typing import Any
 
 import harness
 import torch
+from harness import Row
 from torch.nn import functional
 
 import sternway as sw
@@ -16,7 +17,6 @@ import sternway.torch
 
 Tensor = torch.Tensor
 aten = torch.ops.aten
-Row = dict[str, object]
 
 CTC_SHAPES = [
     (150, 32, 28, 40),
@@ -40,9 +40,11 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 def require_close(what: str, actual: Any, expected: Tensor, tolerance: float) -> None:
     """Compares on the device, since the results are large."""
     got = actual if isinstance(actual, Tensor) else torch.from_dlpack(actual)
+    if got.shape != expected.shape:
+        raise SystemExit(f"{what} has shape {tuple(got.shape)}, but should have {tuple(expected.shape)}")
     error = (got.double() - expected.double()).abs().max().item()
     bound = tolerance * expected.double().abs().max().item()
-    if got.shape != expected.shape or not error <= bound:
+    if not error <= bound:
         raise SystemExit(f"{what} is off by {error:.3g}, but may be off by at most {bound:.3g}")
 
 

@@ -34,7 +34,6 @@ Call = Callable[[], Any]
 _SAMPLE_SECONDS = 0.02
 # No swing of the machine could make a peer this many times behind another the fastest.
 _HOPELESS = 8
-# Longer than a scheduler tick, at which the time of other running threads is counted.
 _PAUSE_SECONDS = 0.005
 _ALLOWED_CORES = sorted(os.sched_getaffinity(0))
 
@@ -110,15 +109,24 @@ def thread_limit() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def _busy_threads() -> int:
+    """Those that run, wait for a core or are held in the kernel. The caller is one."""
+    count = 0
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it may have just ended
+            count += (thread / "stat").read_text().rpartition(") ")[2].startswith(("R", "D"))
+    return count
+
+
 def settle(_: str = "") -> None:
-    """Waits until the last contender's workers stop spinning, or they would take a core from the next."""
-    if thread_limit() == 1:
-        return
+    """Waits until the last contender's workers are idle, or they would take a core from the next.
+
+    OpenMP's spin for a while. XLA's unmaps its scratch after the result is ready, even on one core.
+    """
     for _pause in range(100):
-        before = time.process_time()
-        time.sleep(_PAUSE_SECONDS)
-        if time.process_time() - before < _PAUSE_SECONDS / 4:
+        if _busy_threads() <= 1:
             return
+        time.sleep(_PAUSE_SECONDS)
 
 
 def _age_allocator() -> None:
@@ -227,6 +235,18 @@ def require_close(what: str, actual: ArrayLike, expected: ArrayLike, tolerance: 
     if not error <= bound:  # written so that a NaN fails
         raise SystemExit(f"{what} is off by {error:.3g}, but may be off by at most {bound:.3g}")
     return error
+
+
+def _status_bytes(field: str) -> int:
+    (kibibytes,) = re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return 1024 * int(kibibytes)
+
+
+def watch_memory() -> Callable[[], int]:
+    """Gives a function that tells the most bytes by which the resident memory has grown since now."""
+    Path("/proc/self/clear_refs").write_text("5")  # restarts the peak from what is resident
+    before = _status_bytes("VmRSS")
+    return lambda: _status_bytes("VmHWM") - before
 
 
 def _processor() -> str:

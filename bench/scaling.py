@@ -5,10 +5,8 @@ from __future__ import annotations
 import copy
 import ctypes
 import dataclasses
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import contenders
@@ -117,19 +115,13 @@ def all_series() -> Iterator[Series]:
     yield from operator_series(lambda frames: [cases.ctc_loss_grad_case((frames, 32, 1024))], frames=150)
 
 
-def _resident_bytes(field: str) -> int:
-    status = Path("/proc/self/status").read_text()
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", status)[0])
-
-
 def peak_bytes(call: Call) -> int:
     """What one call adds to the resident memory at most, with no freed memory left for it to reuse."""
     sw.empty_cache()
     ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _resident_bytes("VmRSS")
+    added_bytes = harness.watch_memory()
     _result = call()
-    return max(_resident_bytes("VmHWM") - before, LEAST_BYTES)
+    return max(added_bytes(), LEAST_BYTES)
 
 
 def growth_row(name: str, size: str, usual: Problem, large: Problem, options: harness.Options) -> Row:
