@@ -1,7 +1,7 @@
 """Runs clang-tidy on the project's C and C++ files that a build compiles.
 
 Most of its time goes to the standard headers, so files with the same flags are read as one. A batch that does
-not pass is checked again file by file, and only that verdict counts.
+not pass is halved until it does or is one file, and only the findings in one file count.
 """
 
 import argparse
@@ -12,17 +12,20 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = ("bench", "compat", "examples", "plugins", "python", "src", "tests")
-MOST_IN_A_BATCH = 12
+MOST_IN_A_BATCH = 24
 
+ANONYMOUS_NAMESPACE = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
+ATTRIBUTE = re.compile(r"(?:alignas|__launch_bounds__)\(.*?\)\s+")
 # A name that a formatted file defines at namespace scope, where lines are not indented.
 DEFINITION = re.compile(
-    r"^(?:(?:struct|class|enum class|enum|using) (\w+)"
-    r"|(?!namespace|template|TEST)[\w\[][^(={\n]*?[ *&](\w+) ?[(={;])",
+    r"^(?:(?:struct|class|enum class|enum|using(?= \w+ =)) (\w+)"
+    r"|(?!namespace|template|using|TEST)[\w\[][^(={\n]*?[ *&](?!operator)(\w+) ?[(={;\[])",
     re.MULTILINE,
 )
 
@@ -50,32 +53,47 @@ def flags_of(entry: dict[str, str]) -> tuple[str, ...]:
 
 
 def batches(flags: dict[Path, tuple[str, ...]]) -> list[list[Path]]:
-    """Files of one folder, with the same flags and no name in common."""
-    found: list[tuple[list[Path], set[str]]] = []
+    """Files of one folder with the same flags, the largest batch first."""
+    groups: dict[object, list[Path]] = {}
     for file in flags:
-        names = {first or second for first, second in DEFINITION.findall(file.read_text())}
-        for files, taken in found:
-            alike = (files[0].parent, flags[files[0]]) == (file.parent, flags[file])
-            if alike and len(files) < MOST_IN_A_BATCH and not names & taken:
-                files.append(file)
-                taken |= names
-                break
-        else:
-            found.append(([file], names))
-    return sorted((files for files, _ in found), key=len, reverse=True)
+        groups.setdefault((file.parent, flags[file]), []).append(file)
+    found = [
+        files[start : start + MOST_IN_A_BATCH]
+        for files in groups.values()
+        for start in range(0, len(files), MOST_IN_A_BATCH)
+    ]
+    return sorted(found, key=len, reverse=True)
+
+
+def private_names(text: str) -> set[str]:
+    hidden = ATTRIBUTE.sub("", "\n".join(ANONYMOUS_NAMESPACE.findall(text)))
+    return {first or second for first, second in DEFINITION.findall(hidden)}
+
+
+def joined(files: list[Path]) -> str:
+    """A private name that several files define gets the file's number, but not where it selects a member."""
+    texts = [file.read_text() for file in files]
+    names = [private_names(text) for text in texts]
+    definers = Counter(name for own in names for name in own)
+    for number, own in enumerate(names):
+        for name in (name for name in own if definers[name] > 1):
+            texts[number] = re.sub(rf'(?<![\w.>/"]){name}\b', f"{name}{number}", texts[number])
+    # A directive between the files keeps their includes from counting as duplicates.
+    return "#undef NEXT_FILE\n".join(texts)
 
 
 def findings(files: list[Path], flags: tuple[str, ...], build: Path) -> str:
-    with tempfile.NamedTemporaryFile("w", suffix=files[0].suffix) as joined:
-        # A directive between the files keeps their includes from counting as duplicates.
-        joined.write("#undef NEXT_FILE\n".join(file.read_text() for file in files))
-        joined.flush()
-        source = joined.name if len(files) > 1 else files[0]
+    with tempfile.NamedTemporaryFile("w", suffix=files[0].suffix) as batch:
+        batch.write(joined(files))
+        batch.flush()
+        source = batch.name if len(files) > 1 else files[0]
         # The build itself reports compiler warnings.
         command = ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", source, "--", "-w", *flags]
         command += ["-iquote", files[0].parent]
         result = subprocess.run(command, cwd=build, capture_output=True, text=True, check=False)
-    return result.stdout + result.stderr if result.returncode != 0 else ""
+    if result.returncode == 0:
+        return ""
+    return result.stdout + result.stderr or f"clang-tidy: ended with {result.returncode} on {files[0]}\n"
 
 
 def main() -> None:
@@ -96,7 +114,8 @@ def main() -> None:
         if not report or len(files) == 1:
             print(report, end="", flush=True)
             return bool(report)
-        failures = sum(count_failures([file]) for file in files)
+        middle = len(files) // 2
+        failures = count_failures(files[:middle]) + count_failures(files[middle:])
         if failures == 0:
             reason = report.splitlines()[0].partition(" ")[2]
             print(
