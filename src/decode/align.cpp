@@ -1,14 +1,12 @@
-// ctc_align: its checks, and the sharing of a batch among threads.
+// ctc_align: its checks, and a search for each sequence.
 #include "sternway/align.h"
 
-#include <algorithm>
-#include <atomic>
 #include <cmath>
-#include <numeric>
+#include <utility>
 
 #include "base/check.h"
-#include "cpu/parallel.h"
 #include "decode/align_search.h"
+#include "decode/batch_scheduler.h"
 #include "ops/ctc_checks.h"
 #include "ops/host_memory.h"
 #include "tensor/tensor_data.h"
@@ -23,9 +21,6 @@ using decode::AlignTask;
 constexpr std::string_view kOp = "ctc_align";
 
 constexpr double kCellsPerNanosecond = 4;
-
-/// What a thread does between two reports of progress.
-constexpr int64_t kCellsPerRound = int64_t{1} << 27;
 
 void check_kinds(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
                  const Tensor& target_lengths) {
@@ -59,67 +54,53 @@ std::vector<std::vector<TokenSpan>> spans_for(const TargetLayout& targets, int64
   return spans;
 }
 
-/// One thread's share of the batch: a search at a time, in the same memory.
-struct alignas(64) Worker {
-  std::byte* memory = nullptr;
-  /// Its sequence's place in the order of the batch.
-  int64_t rank = 0;
-  std::optional<AlignSearch> search;
-  /// The planned work of the searches that it has finished.
-  double work_done = 0;
+/// Runs a search at a time, in the same memory.
+class AlignWorker final : public decode::Worker {
+ public:
+  AlignWorker(std::span<const AlignTask> tasks, std::span<const AlignPlan> plans, std::byte* memory)
+      : tasks_(tasks), plans_(plans), memory_(memory) {}
+
+  void start(int64_t sequence) override {
+    search_ = std::make_unique<AlignSearch>(tasks_[sequence], plans_[sequence], memory_);
+  }
+  bool done() const override { return search_->done(); }
+
+  decode::Step step() override {
+    const AlignSearch::Cells cells = search_->step();
+    return {static_cast<double>(cells.done) / kCellsPerNanosecond,
+            static_cast<double>(cells.planned) / kCellsPerNanosecond};
+  }
+
+ private:
+  std::span<const AlignTask> tasks_;
+  std::span<const AlignPlan> plans_;
+  std::byte* memory_;
+  std::unique_ptr<AlignSearch> search_;
 };
 
-// The threads work in rounds and all return between them. That is the only way to have the calling thread
-// report progress on time, since an executor may leave it idle, or not use it at all.
 void run_tasks(const std::vector<AlignTask>& tasks, const std::function<void(double)>& progress) {
   const std::vector<AlignPlan> plans(tasks.begin(), tasks.end());
-  const int64_t count = std::ssize(tasks);
-  // The largest first: that evens out the threads, and a worker's later searches fit where its first one did.
-  std::vector<int64_t> order(count);
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, std::greater(), [&](int64_t sequence) { return plans[sequence].bytes; });
-  double work = 1;
-  for (const AlignPlan& plan : plans) work += plan.work;
+  std::vector<int64_t> sizes;
+  sizes.reserve(plans.size());
+  double cells = 0;
+  for (const AlignPlan& plan : plans) {
+    sizes.push_back(plan.bytes);
+    cells += plan.work;
+  }
+  decode::BatchScheduler scheduler(sizes);
 
-  const Context context = current_context();
-  std::vector<Worker> workers(std::min<int64_t>(std::max(context.executor->concurrency(), 1), count));
   int64_t bytes = 64;
-  for (int64_t rank = 0; rank < std::ssize(workers); ++rank) {
-    bytes = checked_size(kOp, 1, plans[order[rank]].bytes, bytes);
-  }
-  Scratch scratch(context);
+  for (const int64_t sequence : scheduler.first_sequences())
+    bytes = checked_size(kOp, 1, sizes[sequence], bytes);
+  Scratch scratch(current_context());
   auto* memory = scratch.take<std::byte>(bytes);
-  for (int64_t rank = 0; rank < std::ssize(workers); ++rank) {
-    workers[rank].memory = memory;
-    workers[rank].rank = rank;
-    memory += plans[order[rank]].bytes;
-  }
-
-  std::atomic<int64_t> next_rank = std::ssize(workers);
-  const auto work_a_round = [&](int64_t index, std::byte* /*scratch*/) {
-    Worker& worker = workers[index];
-    int64_t cells = 0;
-    while (worker.rank < count && cells < kCellsPerRound) {
-      const int64_t sequence = order[worker.rank];
-      if (!worker.search) worker.search.emplace(tasks[sequence], plans[sequence], worker.memory);
-      cells += worker.search->step() + 1;
-      if (!worker.search->done()) continue;
-      worker.work_done += worker.search->progress();
-      worker.search.reset();
-      worker.rank = next_rank++;
-    }
-  };
-  const double cells_each = std::min<double>(work / static_cast<double>(workers.size()), kCellsPerRound);
-  const cpu::Work round{std::ssize(workers), static_cast<int64_t>(cells_each / kCellsPerNanosecond) + 1};
-  while (true) {
-    cpu::parallel_for(context, round, work_a_round);
-    if (std::ranges::all_of(workers, [&](const Worker& worker) { return worker.rank >= count; })) return;
-    double work_done = 0;
-    for (const Worker& worker : workers) {
-      work_done += worker.work_done + (worker.search ? worker.search->progress() : 0);
-    }
-    if (progress) progress(std::min(work_done / work, 0.999));  // `work` is an estimate
-  }
+  scheduler.run({.make_worker =
+                     [&](int64_t sequence) {
+                       return std::make_unique<AlignWorker>(tasks, plans,
+                                                            std::exchange(memory, memory + sizes[sequence]));
+                     },
+                 .nanoseconds = cells / kCellsPerNanosecond,
+                 .progress = progress});
 }
 
 }  // namespace

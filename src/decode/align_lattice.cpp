@@ -77,10 +77,7 @@ void AlignLattice::read_target() {
 void AlignLattice::load_scores(int64_t block, StripRange strips) {
   if (block == loaded_block_) return;
   const int64_t start = block * kAlignBlockFrames;
-  cpu::AlignFrames frames = task_.frames;
-  frames.first =
-      static_cast<const std::byte*>(frames.first) + start * frames.frame_stride * size_of(task_.dtype);
-  frames.count = std::min<int64_t>(frames.count - start, kAlignBlockFrames);
+  const cpu::AlignFrames frames = task_.frames_from(start, kAlignBlockFrames);
   const auto gather = [&](const std::int32_t* rows, int64_t count) {
     loops_.reader(task_.dtype).gather(frames, buffers_.class_of_row, rows, count, buffers_.emissions);
   };

@@ -49,7 +49,7 @@ AlignPlan::AlignPlan(const AlignTask& task) : frames(task.frames.count), classes
   }
   has_wildcards = labels < std::ssize(task.spans);
   fits = labels + repeats <= frames;
-  int64_t cells_per_frame = kCellsPerFrame + classes / kScoresPerCell;
+  int64_t cells_per_frame = kCellsPerFrame + ceil_div(classes, kScoresPerCell);
   if (fits) {
     strip_positions = cpu::loops<cpu::AlignLoops>().lanes * cpu::kAlignStripVectors;
     strips = labels / strip_positions + 1;

@@ -1,6 +1,7 @@
 #pragma once
 
 // The sizes of one sequence's search, and the layout of its memory.
+#include <algorithm>
 #include <cstddef>
 #include <span>
 
@@ -23,6 +24,14 @@ struct AlignTask {
   double* score;
 
   bool is_wildcard(int64_t token) const { return token < 0 || token >= frames.classes; }
+
+  /// At most `count` frames, from `start` on.
+  cpu::AlignFrames frames_from(int64_t start, int64_t count) const {
+    cpu::AlignFrames part = frames;
+    part.first = static_cast<const std::byte*>(frames.first) + start * frames.frame_stride * size_of(dtype);
+    part.count = std::min(frames.count - start, count);
+    return part;
+  }
 };
 
 struct AlignBuffers {

@@ -25,7 +25,7 @@ AlignSearch::AlignSearch(const AlignTask& task, const AlignPlan& plan, std::byte
   std::ranges::fill(task.path, -1);
 }
 
-int64_t AlignSearch::step() {
+AlignSearch::Cells AlignSearch::step() {
   if (phase_ == Phase::check_scores) return check_scores();
   if (phase_ == Phase::scout) return scout();
   return phase_ == Phase::first_pass ? first_pass() : second_pass();
@@ -36,11 +36,8 @@ void AlignSearch::finish(double score) {
   phase_ = Phase::done;
 }
 
-int64_t AlignSearch::check_scores() {
-  cpu::AlignFrames frames = task_.frames;
-  frames.first =
-      static_cast<const std::byte*>(frames.first) + frame_ * frames.frame_stride * size_of(task_.dtype);
-  frames.count = std::min(frames.count - frame_, kScoresPerStep / frames.classes + 1);
+AlignSearch::Cells AlignSearch::check_scores() {
+  const cpu::AlignFrames frames = task_.frames_from(frame_, kScoresPerStep / plan_.classes + 1);
   cpu::loops<cpu::AlignLoops>().reader(task_.dtype).find_peaks(frames, buffers_.peaks + frame_);
   for (const int64_t end = frame_ + frames.count; frame_ < end; ++frame_) {
     ceiling_ += std::max(buffers_.peaks[frame_], 0.0);  // in this order, a NaN is kept
@@ -56,9 +53,8 @@ int64_t AlignSearch::check_scores() {
     band_.emplace(plan_, buffers_, *lattice_);
     start_pass(plan_.scout_strips > 0 ? Phase::scout : Phase::first_pass, -kInfinity);
   }
-  const int64_t cells = frames.count * (frames.classes / kScoresPerCell);
-  progress_ += static_cast<double>(cells);
-  return cells;
+  const int64_t cells = frames.count * ceil_div(frames.classes, kScoresPerCell);
+  return {cells, cells};
 }
 
 void AlignSearch::start_pass(Phase phase, double floor) {
@@ -77,7 +73,7 @@ double* AlignSearch::tile_input(int64_t block, int64_t strip) const {
   return buffers_.tile_inputs + tile * (plan_.strip_states + kAlignBlockFrames);
 }
 
-int64_t AlignSearch::advance() {
+AlignSearch::Cells AlignSearch::advance() {
   const int64_t block = frame_ / kAlignBlockFrames;
   const int64_t end = std::min(frame_ + kAlignBlockFrames, band_->goal().frame);
   if (phase_ == Phase::scout) {
@@ -90,21 +86,20 @@ int64_t AlignSearch::advance() {
 
   const StripRange planned = phase_ == Phase::scout ? strips : band_->reachable(frame_, end);
   const int64_t cells_per_strip = (end - frame_) * plan_.strip_positions;
-  progress_ += static_cast<double>((planned.end - planned.first) * cells_per_strip);
   frame_ = end;
-  return (strips.end - strips.first) * cells_per_strip;
+  return {(strips.end - strips.first) * cells_per_strip, (planned.end - planned.first) * cells_per_strip};
 }
 
-int64_t AlignSearch::scout() {
+AlignSearch::Cells AlignSearch::scout() {
   if (frame_ < plan_.frames) return advance();
   choose_last_node();
   lattice_->restart();
   start_pass(Phase::first_pass, score_);
-  return 0;
+  return {};
 }
 
 // It stops at the last window, which the second pass starts with.
-int64_t AlignSearch::first_pass() {
+AlignSearch::Cells AlignSearch::first_pass() {
   if (frame_ % plan_.window_frames == 0) {
     const int64_t window = frame_ / plan_.window_frames;
     if (plan_.windows > 1)
@@ -112,7 +107,7 @@ int64_t AlignSearch::first_pass() {
     if (window == plan_.windows - 1) {
       open_window(window, band_->goal());
       phase_ = Phase::second_pass;
-      return 0;
+      return {};
     }
   }
   return advance();
@@ -129,16 +124,15 @@ void AlignSearch::open_window(int64_t window, const AlignGoal& goal) {
   }
 }
 
-int64_t AlignSearch::second_pass() {
+AlignSearch::Cells AlignSearch::second_pass() {
   if (frame_ < band_->goal().frame) return advance();
   if (window_ == plan_.windows - 1) choose_last_node();
   if (score_ == -kInfinity) {
     finish(score_);
-    return 0;
+    return {};
   }
   trace_window();
   const int64_t cells = (band_->goal().frame - frame_) * kCellsPerFrame;
-  progress_ += static_cast<double>(cells);
   if (window_ == 0) {
     finish_spans();
     finish(score_);
@@ -146,7 +140,7 @@ int64_t AlignSearch::second_pass() {
     const double value = lattice_->value(checkpoint(window_, 0), node_);
     open_window(window_ - 1, {frame_, node_.position, node_.position, value});
   }
-  return cells;
+  return {cells, cells};
 }
 
 void AlignSearch::choose_last_node() {

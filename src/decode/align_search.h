@@ -25,22 +25,24 @@ class AlignSearch {
 
   bool done() const { return phase_ == Phase::done; }
 
-  /// Returns the work that it did, in cells.
-  int64_t step();
+  struct Cells {
+    int64_t done = 0;
+    /// The share of the plan's work that was done or saved.
+    int64_t planned = 0;
+  };
 
-  /// How much of the plan's work has been done or saved.
-  double progress() const { return progress_; }
+  Cells step();
 
  private:
   enum class Phase : std::uint8_t { check_scores, scout, first_pass, second_pass, done };
 
-  int64_t check_scores();
-  int64_t scout();
-  int64_t first_pass();
-  int64_t second_pass();
+  Cells check_scores();
+  Cells scout();
+  Cells first_pass();
+  Cells second_pass();
 
   void start_pass(Phase phase, double floor);
-  int64_t advance();
+  Cells advance();
   double* checkpoint(int64_t window, int64_t strip) const;
   double* tile_input(int64_t block, int64_t strip) const;
   void open_window(int64_t window, const AlignGoal& goal);
@@ -61,7 +63,6 @@ class AlignSearch {
   int64_t frame_ = 0;
   /// No state can exceed this.
   double ceiling_ = 0;
-  double progress_ = 0;
 
   /// The earliest state of the path that is known so far.
   AlignNode node_{};

@@ -1,14 +1,12 @@
-// ctc_greedy_decode and ctc_beam_decode: their checks, and the sharing of a batch among threads.
+// ctc_greedy_decode and ctc_beam_decode: their checks, and what a thread does with a sequence.
 #include "sternway/decode.h"
 
-#include <atomic>
-#include <chrono>
 #include <cmath>
 #include <memory>
 #include <numeric>
 
 #include "base/check.h"
-#include "cpu/parallel.h"
+#include "decode/batch_scheduler.h"
 #include "decode/beam_search.h"
 #include "ops/ctc_checks.h"
 #include "ops/host_memory.h"
@@ -17,14 +15,8 @@
 namespace sternway {
 namespace {
 
+using decode::BatchScheduler;
 using decode::FrameReader;
-using Clock = std::chrono::steady_clock;
-
-/// The time between two reports of progress.
-constexpr auto kRound = std::chrono::milliseconds(40);
-
-/// The work between two looks at the clock, unless one frame takes longer.
-constexpr int64_t kNanosecondsPerLook = 100'000;
 
 /// Slots are numbered with 32 bits; memory runs out before a beam this wide fills.
 constexpr int64_t kWidestBeam = int64_t{1} << 30;
@@ -50,91 +42,55 @@ Batch checked_batch(std::string_view op, const Tensor& log_probs, const Tensor& 
   return {log_probs.view(), layout, std::move(lengths), blank};
 }
 
-/// One thread's share of a batch: a sequence at a time, block by block.
-class alignas(64) Worker {
+/// Reads a sequence block by block.
+class FrameWorker : public decode::Worker {
  public:
-  explicit Worker(const Batch& batch) : frames(batch.scores, batch.layout) {}
-  virtual ~Worker() = default;
+  FrameWorker(const Batch& batch, double nanoseconds_per_frame)
+      : frames_(batch.scores, batch.layout),
+        lengths_(batch.lengths),
+        nanoseconds_per_frame_(nanoseconds_per_frame),
+        frames_per_step_(static_cast<int64_t>(BatchScheduler::kLookNanoseconds / nanoseconds_per_frame) + 1) {
+  }
 
-  virtual void start() = 0;
-  /// Takes the first `count` frames of the block, which starts at `frame`.
+  void start(int64_t sequence) final {
+    sequence_ = sequence;
+    frame_ = 0;
+    restart();
+  }
+
+  decode::Step step() final {
+    const int64_t left = lengths_[sequence_] - frame_;
+    const int64_t count = left == 0 ? 0 : frames_.read(sequence_, frame_, std::min(left, frames_per_step_));
+    advance(count);
+    frame_ += count;
+    if (done()) finish();
+    const double nanoseconds = static_cast<double>(count) * nanoseconds_per_frame_;
+    return {nanoseconds, nanoseconds};
+  }
+
+  bool done() const final { return frame_ == lengths_[sequence_]; }
+
+ protected:
+  virtual void restart() = 0;
+  /// Takes the first `count` frames of the block, which starts at `frame_`.
   virtual void advance(int64_t count) = 0;
   virtual void finish() = 0;
 
-  FrameReader frames;
-  /// -1 between sequences.
-  int64_t sequence = -1;
-  int64_t frame = 0;
-  int64_t frames_done = 0;
+  FrameReader frames_;
+  int64_t sequence_ = 0;
+  int64_t frame_ = 0;
+
+ private:
+  std::span<const int64_t> lengths_;
+  double nanoseconds_per_frame_;
+  int64_t frames_per_step_;
 };
 
-struct Job {
-  const Batch& batch;
-  std::function<std::unique_ptr<Worker>()> make_worker;
-  /// `items` is ignored, and `nanoseconds_each` is that of a frame.
-  cpu::Work work;
-  const std::function<void(double)>& progress;
-};
-
-// The threads work in rounds and all return between them, so that the calling thread can report progress.
-void run(const Job& job) {
-  const std::vector<int64_t>& lengths = job.batch.lengths;
-  const int64_t count = std::ssize(lengths);
-  // The longest first, which evens out the threads.
-  std::vector<int64_t> order(count);
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return lengths[a] > lengths[b]; });
-  const double total = std::accumulate(lengths.begin(), lengths.end(), 0.0);
-
-  const Context context = current_context();
-  std::vector<std::unique_ptr<Worker>> workers(
-      std::min<int64_t>(std::max(context.executor->concurrency(), 1), count));
-  std::generate(workers.begin(), workers.end(), job.make_worker);
-  const int64_t frames_per_look = std::max<int64_t>(kNanosecondsPerLook / job.work.nanoseconds_each, 1);
-  std::atomic<int64_t> taken = 0;
-  std::atomic<int64_t> finished = 0;
-  Clock::time_point deadline;
-  const auto work_a_round = [&](int64_t index, std::byte* /*scratch*/) {
-    Worker& worker = *workers[index];
-    for (int64_t budget = frames_per_look; budget > 0;) {
-      if (worker.sequence < 0) {
-        const int64_t rank = taken++;
-        if (rank >= count) return;
-        worker.sequence = order[rank];
-        worker.frame = 0;
-        worker.start();
-      }
-      if (const int64_t left = lengths[worker.sequence] - worker.frame; left > 0) {
-        const int64_t block =
-            worker.frames.read(worker.sequence, worker.frame, std::min(left, frames_per_look));
-        worker.advance(block);
-        worker.frame += block;
-        worker.frames_done += block;
-        budget -= block;
-      } else {
-        worker.finish();
-        worker.sequence = -1;
-        ++finished;
-      }
-      if (budget <= 0 && Clock::now() < deadline) budget = frames_per_look;
-    }
-  };
-
-  cpu::Work round = job.work;
-  round.items = std::ssize(workers);
-  const double nanoseconds = std::min(total * static_cast<double>(job.work.nanoseconds_each), 1e12);
-  round.nanoseconds_each = static_cast<int64_t>(nanoseconds) / std::max<int64_t>(round.items, 1) + 1;
-  while (true) {
-    deadline = Clock::now() + kRound;
-    cpu::parallel_for(context, round, work_a_round);
-    if (finished == count) return;
-    double done = 0;
-    for (const auto& worker : workers) done += static_cast<double>(worker->frames_done);
-    if (job.progress) job.progress(done / (total + 1));
-  }
+double total_frames(const Batch& batch) {
+  return std::accumulate(batch.lengths.begin(), batch.lengths.end(), 0.0);
 }
 
-int64_t nanoseconds_to_scan(const Batch& batch) { return 5 + batch.layout.classes / 8; }
+double nanoseconds_to_scan(const Batch& batch) { return 5 + static_cast<double>(batch.layout.classes) / 8; }
 
 struct GreedyResult {
   std::vector<int64_t> labels;
@@ -143,12 +99,12 @@ struct GreedyResult {
   bool is_nan = false;
 };
 
-class GreedyWorker final : public Worker {
+class GreedyWorker final : public FrameWorker {
  public:
   GreedyWorker(const Batch& batch, std::span<GreedyResult> results)
-      : Worker(batch), blank_(batch.blank), results_(results) {}
+      : FrameWorker(batch, nanoseconds_to_scan(batch)), blank_(batch.blank), results_(results) {}
 
-  void start() override {
+  void restart() override {
     labels_.clear();
     previous_ = blank_;
   }
@@ -158,9 +114,9 @@ class GreedyWorker final : public Worker {
     int64_t size = 0;
     int64_t previous = previous_;
     for (int64_t row = 0; row < count; ++row) {
-      const auto [score, label] = frames.peak(row);
-      if (!(score < HUGE_VAL) && results_[sequence].bad_frame < 0) [[unlikely]] {
-        results_[sequence] = {{}, frame + row, std::isnan(score)};
+      const auto [score, label] = frames_.peak(row);
+      if (!(score < HUGE_VAL) && results_[sequence_].bad_frame < 0) [[unlikely]] {
+        results_[sequence_] = {{}, frame_ + row, std::isnan(score)};
       }
       kept[size] = label;
       size += static_cast<int64_t>(label != previous) & static_cast<int64_t>(label != blank_);
@@ -170,7 +126,7 @@ class GreedyWorker final : public Worker {
     labels_.insert(labels_.end(), kept.begin(), kept.begin() + size);
   }
 
-  void finish() override { results_[sequence].labels = labels_; }
+  void finish() override { results_[sequence_].labels = labels_; }
 
  private:
   int64_t blank_;
@@ -179,14 +135,21 @@ class GreedyWorker final : public Worker {
   int64_t previous_ = 0;
 };
 
-class BeamWorker final : public Worker {
+double nanoseconds_to_search(const Batch& batch, int64_t width) {
+  return 2 * nanoseconds_to_scan(batch) + 16 * static_cast<double>(width);
+}
+
+class BeamWorker final : public FrameWorker {
  public:
   BeamWorker(const Batch& batch, int64_t width, int64_t n_best, std::span<std::vector<Hypothesis>> results)
-      : Worker(batch), search_(frames, batch.blank, width), n_best_(n_best), results_(results) {}
+      : FrameWorker(batch, nanoseconds_to_search(batch, width)),
+        search_(frames_, batch.blank, width),
+        n_best_(n_best),
+        results_(results) {}
 
-  void start() override { search_.start(); }
+  void restart() override { search_.start(); }
   void advance(int64_t count) override { search_.advance(count); }
-  void finish() override { results_[sequence] = search_.best(n_best_); }
+  void finish() override { results_[sequence_] = search_.best(n_best_); }
 
  private:
   decode::BeamSearch search_;
@@ -201,10 +164,11 @@ std::vector<std::vector<int64_t>> ctc_greedy_decode(const Tensor& log_probs, con
   constexpr std::string_view kOp = "ctc_greedy_decode";
   const Batch batch = checked_batch(kOp, log_probs, input_lengths, options.blank, options.batch_first);
   std::vector<GreedyResult> results(batch.lengths.size());
-  run({batch,
-       [&] { return std::make_unique<GreedyWorker>(batch, results); },
-       {.nanoseconds_each = nanoseconds_to_scan(batch)},
-       options.progress});
+  BatchScheduler(batch.lengths)
+      .run({.make_worker =
+                [&](int64_t /*sequence*/) { return std::make_unique<GreedyWorker>(batch, results); },
+            .nanoseconds = total_frames(batch) * nanoseconds_to_scan(batch),
+            .progress = options.progress});
 
   std::vector<std::vector<int64_t>> labels;
   labels.reserve(results.size());
@@ -237,10 +201,14 @@ std::vector<std::vector<Hypothesis>> ctc_beam_decode(const Tensor& log_probs, co
   }
   const int64_t width = std::min(options.beam_width, kWidestBeam);
   std::vector<std::vector<Hypothesis>> results(batch.lengths.size());
-  run({batch,
-       [&] { return std::make_unique<BeamWorker>(batch, width, options.n_best, results); },
-       {.nanoseconds_each = 2 * nanoseconds_to_scan(batch) + 16 * width, .flush_subnormals = true},
-       options.progress});
+  const auto make_worker = [&](int64_t /*sequence*/) {
+    return std::make_unique<BeamWorker>(batch, width, options.n_best, results);
+  };
+  BatchScheduler(batch.lengths)
+      .run({.make_worker = make_worker,
+            .nanoseconds = total_frames(batch) * nanoseconds_to_search(batch, width),
+            .progress = options.progress,
+            .flush_subnormals = true});
   if (options.progress) options.progress(1);
   return results;
 } catch (...) {
