@@ -176,7 +176,7 @@ def test_masked_classes(mask):
 
 @pytest.mark.parametrize("dtype", FLOATING)
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
-@pytest.mark.parametrize("classes", [3, 37])
+@pytest.mark.parametrize("classes", [3, 77])
 def test_nan_is_never_hidden(dtype, poison, classes):
     # Sequence b has it in class b, which its target mostly does not use; the last has it in its padding.
     scores = np.zeros((5, classes + 1, classes))

@@ -102,6 +102,9 @@ STERNWAY_INLINE Compute<T> load_one(const T* source) {
 template <class T>
 STERNWAY_INLINE double peak_of(const T* scores, int64_t classes, int64_t stride) {
   constexpr int kStep = kLanesFor<T>;
+  constexpr int kRun = 4 * kStep;
+  constexpr int kLine = kCacheLineBytes / static_cast<int>(sizeof(T));
+  constexpr int kLinesAhead = 32;
   // NOLINTBEGIN(misc-redundant-expression): only NaN differs from itself
   if (stride != 1 || classes < kStep) {
     Compute<T> peak = load_one(scores);
@@ -114,11 +117,20 @@ STERNWAY_INLINE double peak_of(const T* scores, int64_t classes, int64_t stride)
   }
   VectorFor<T> peak = load(scores + classes - kStep);
   auto numbers = peak == peak;
-  for (int64_t c = 0; c + kStep < classes; c += kStep) {
+  const auto checked = [&](int64_t c) {
     const VectorFor<T> score = load(scores + c);
     numbers &= score == score;
-    peak = max(peak, score);
+    return score;
+  };
+  int64_t c = 0;
+  for (; c + kRun < classes; c += kRun) {
+    STERNWAY_UNROLL
+    for (int line = 0; line < kRun; line += kLine) prefetch(scores, c + line + kLinesAhead * kLine);
+    const VectorFor<T> low = max(checked(c), checked(c + kStep));
+    const VectorFor<T> high = max(checked(c + 2 * kStep), checked(c + 3 * kStep));
+    peak = max(peak, max(low, high));
   }
+  for (; c + kStep < classes; c += kStep) peak = max(peak, checked(c));
   // NOLINTEND(misc-redundant-expression)
   return all_lanes(numbers) ? reduce_max(peak) : __builtin_nan("");
 }
