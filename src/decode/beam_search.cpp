@@ -1,7 +1,12 @@
 #include "decode/beam_search.h"
 
+#include <bit>
 #include <cmath>
 #include <limits>
+#include <numbers>
+#include <utility>
+
+#include "cpu/instruction_set.h"
 
 namespace sternway::decode {
 namespace {
@@ -9,7 +14,7 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // A frame is done without logarithms if that leaves the beam full of weights above this. Whatever underflowed
-// on the way was then 2^200 times too light to matter.
+// on the way was then 2^200 times lighter than any prefix of the beam.
 constexpr double kLightestLinear = 0x1p-700;
 /// In nats: a beam narrower than this fits well above kLightestLinear.
 constexpr double kWidestLinearBeam = 400;
@@ -24,8 +29,14 @@ struct BeamSearch::Linear {
   static constexpr double kZero = 0;
   static double plus(double a, double b) { return a + b; }
   static double times(double a, double b) { return a * b; }
+  static double over(double a, double b) { return a / b; }
   static double from_log(double x) { return std::exp(x); }
-  static double log_ratio(double a, double b) { return std::log(a / b); }
+  /// Read as a number, the bits of x join the logarithms of the powers of two with straight lines.
+  static double log_from_below(double x) {
+    if (x == 0) return -kInfinity;
+    return static_cast<double>(std::bit_cast<int64_t>(x) - std::bit_cast<int64_t>(1.0)) *
+           (0x1p-52 * std::numbers::ln2);
+  }
 };
 
 struct BeamSearch::Logarithmic {
@@ -35,16 +46,22 @@ struct BeamSearch::Logarithmic {
     return low == kZero ? high : high + std::log1p(std::exp(low - high));
   }
   static double times(double a, double b) { return a + b; }
+  static double over(double a, double b) { return a - b; }
   static double from_log(double x) { return x; }
-  static double log_ratio(double a, double b) { return a - b; }
+  static double log_from_below(double x) { return x; }
 };
 
 BeamSearch::BeamSearch(const FrameReader& frames, int64_t blank, int64_t width, Scorer* scorer)
-    : frames_(frames), blank_(static_cast<int32_t>(blank)), scorer_(scorer), candidates_(width) {}
+    : frames_(frames),
+      blank_(static_cast<int32_t>(blank)),
+      scorer_(scorer),
+      double_loops_(cpu::loops<cpu::DecodeLoops>().float64),
+      candidates_(width) {}
 
 void BeamSearch::start() {
   paths_.reset();
-  beam_.assign(1, {{0, -kInfinity}, 0, {0, -kInfinity}, {0, 0}, blank_, prefixes_.reset(), 0, 0});
+  widen(1);
+  beam_.assign(1, {{blank_, prefixes_.reset(), 0, 0}, {0, -kInfinity, 0}, {0, -kInfinity}, {0, 0}});
   offset_ = 0;
   linear_ = false;
   heaviest_ = 0;
@@ -61,20 +78,22 @@ void BeamSearch::advance(int64_t count) {
   }
 }
 
-/// A frame needs few classes, and most of those many times.
 template <class Math>
 inline BeamSearch::Probability BeamSearch::probability(int32_t label) {
   if constexpr (std::is_same_v<Math, Logarithmic>) {
     const double log = scores_[label] - peak_.score;
     return {log, log};
   }
-  Probability& cached = probabilities_[static_cast<std::uint32_t>(label) % probabilities_.size()];
-  const int64_t key = first_key_ + label;
-  if (cached.key != key) [[unlikely]] {
-    const double log = scores_[label] - peak_.score;
-    cached = {std::exp(log), log, key};
-  }
-  return cached;
+  const std::size_t index = ProbabilityCache::index_of(label);
+  if (probabilities_.labels[index] != label) [[unlikely]]
+    cache_probability(index, label);
+  return {probabilities_.values[index], probabilities_.logs[index]};
+}
+
+[[gnu::noinline]] void BeamSearch::cache_probability(std::size_t index, int32_t label) {
+  probabilities_.labels[index] = label;
+  const double log = probabilities_.logs[index] = scores_[label] - peak_.score;
+  probabilities_.values[index] = std::exp(log);
 }
 
 template <class Math>
@@ -84,54 +103,77 @@ inline double BeamSearch::scored(double weight, const Entry& parent, int32_t lab
   return Math::times(weight, Math::from_log(scorer_->score(parent.state, label)));
 }
 
-/// Weighs nothing if that prefix is in the beam, since its own entry then gets this weight.
-template <class Math>
-inline double BeamSearch::extension(int32_t slot, int32_t label, double probability) {
-  const Entry& entry = beam_[slot];
-  if (children_[slot].may_hold(label)) {
-    const int32_t prefix = prefixes_.find(entry.prefix, label);
-    if (prefix != kNone && prefixes_[prefix].slot != kNone) return Math::kZero;
-  }
-  return scored<Math>(Math::times(entry.weight_before(label), probability), entry, label);
+/// The slots of the beam whose weights are at least `floor`.
+inline std::span<const int32_t> BeamSearch::slots_from(double floor, const double* weights) {
+  const int64_t count = double_loops_.shortlist(weights, std::ssize(beam_), floor, slots_.data());
+  return {slots_.data(), static_cast<std::size_t>(count)};
 }
 
-/// Takes each prefix of the beam through the frame, with the paths that reach it from its parent.
+/// Two parents never share a bucket for the same label.
+inline std::size_t BeamSearch::bucket_of(int32_t parent_slot, int32_t label) const {
+  return (static_cast<std::size_t>(parent_slot) + label) & (buckets_.size() - 1);
+}
+
+/// Whether that extension is in the beam. Its own entry then gets the weight.
+inline bool BeamSearch::has_child(int32_t slot, int32_t label) const {
+  int32_t child = buckets_[bucket_of(slot, label)];
+  while (child != kNone && beam_[child].last != label) child = next_in_bucket_[child];
+  return child != kNone;
+}
+
+/// Takes each prefix of the beam through the frame, and makes it a candidate. Returns the slots of those
+/// whose parents are in the beam.
 template <class Math>
-void BeamSearch::continue_entries() {
-  next_beam_.resize(beam_.size());
-  const auto size = static_cast<int32_t>(beam_.size());
+std::span<const int32_t> BeamSearch::continue_entries() {
+  const int64_t size = std::ssize(beam_);
+  next_beam_.resize(size);
+  candidates_.start(size);
+  const Entry* old = beam_.data();
+  Entry* entry = next_beam_.data();
+  const Prefix* const prefixes = &prefixes_[0];
+  double* const weights = candidates_.weights();
+  double* const totals = totals_.data();
+  int32_t* const linked = linked_.data();
+  std::size_t links = 0;
+  const Probability blank = probability<Math>(blank_);
+  for (int64_t slot = 0; slot < size; ++slot, ++old, ++entry) {
+    const Probability repeat = probability<Math>(old->last);
+    const double total = old->weight[kEither];
+    const double ends_in_blank = Math::times(total, blank.value);
+    const double ends_in_label = Math::times(old->weight[kLabel], repeat.value);
+    totals[slot] = total;
+    entry->weight[kBlank] = ends_in_blank;
+    entry->weight[kLabel] = ends_in_label;
+    weights[slot] = entry->weight[kEither] = Math::plus(ends_in_blank, ends_in_label);
+    const int ending = old->best_ending();
+    entry->path_score[kBlank] = old->path_score[ending] + blank.log;
+    entry->path_score[kLabel] = old->path_score[kLabel] + repeat.log;
+    entry->path[kBlank] = old->path[ending];
+    entry->path[kLabel] = old->path[kLabel];
+    static_cast<Identity&>(*entry) = *old;
+    linked[links] = static_cast<int32_t>(slot);
+    links += static_cast<std::size_t>(prefixes[old->parent].slot != kNone);
+  }
+  return {linked, links};
+}
+
+/// Adds the paths that reach a prefix of the beam from its parent.
+template <class Math>
+void BeamSearch::follow_links(std::span<const int32_t> linked) {
+  std::ranges::fill(buckets_, kNone);
   const Entry* const beam = beam_.data();
   Entry* const next = next_beam_.data();
-  const Prefix* const prefixes = &prefixes_[0];
-  const Probability blank = probability<Math>(blank_);
-  Link* end = links_.data();
-  for (int32_t slot = 0; slot < size; ++slot) {
-    const Entry& old = beam[slot];
+  double* const weights = candidates_.weights();
+  for (const int32_t slot : linked) {
     Entry& entry = next[slot];
-    const Probability repeat = probability<Math>(old.last);
-    const int ending = old.best_ending();
-    const double ends_in_blank = Math::times(old.total, blank.value);
-    const double ends_in_label = Math::times(old.weight[kLabel], repeat.value);
-    entry = old;
-    entry.weight = {ends_in_blank, ends_in_label};
-    entry.total = Math::plus(ends_in_blank, ends_in_label);
-    entry.path_score = {old.path_score[ending] + blank.log, old.path_score[kLabel] + repeat.log};
-    entry.path[kBlank] = old.path[ending];
-    const int32_t parent_slot = prefixes[old.parent].slot;
-    *end = {slot, parent_slot};
-    end += static_cast<int>(parent_slot != kNone);
-  }
-
-  std::fill_n(children_.begin(), size, LabelFilter{});
-  for (const auto [slot, parent_slot] : std::span(links_.data(), end)) {
+    const int32_t parent_slot = prefixes_[entry.parent].slot;
     const Entry& parent = beam[parent_slot];
-    Entry& entry = next[slot];
     const int32_t label = entry.last;
+    next_in_bucket_[slot] = std::exchange(buckets_[bucket_of(parent_slot, label)], slot);
     const Probability step = probability<Math>(label);
-    children_[parent_slot].add(label);
     const double inflow = scored<Math>(Math::times(parent.weight_before(label), step.value), parent, label);
     entry.weight[kLabel] = Math::plus(entry.weight[kLabel], inflow);
-    entry.total = Math::plus(entry.weight[kBlank], entry.weight[kLabel]);
+    weights[slot] = entry.weight[kEither] = Math::plus(entry.weight[kBlank], entry.weight[kLabel]);
     const int ending = parent.ending_before(label);
     if (const double score = parent.path_score[ending] + step.log; score > entry.path_score[kLabel]) {
       entry.path_score[kLabel] = score;
@@ -143,47 +185,35 @@ void BeamSearch::continue_entries() {
 // Each entry seeds the next beam with the heavier of itself and its extension by the peak's class. Where the
 // model is sure, that is the next beam already; elsewhere it is a cut that few other candidates pass.
 template <class Math>
-void BeamSearch::seed() {
-  const auto size = static_cast<int32_t>(beam_.size());
-  const Entry* const next = next_beam_.data();
-  Candidate* const seeds = candidates_.seeds(size);
-  double lightest = kInfinity;
+void BeamSearch::seed(std::span<const int32_t> linked) {
   const int32_t label = peak_.label;
-  Candidate* const runners_up = runners_up_.data();
-  double heaviest_runner_up = Math::kZero;
-  if (label == blank_) {
-    for (int32_t slot = 0; slot < size; ++slot) {
-      seeds[slot] = {next[slot].total, slot, kNone};
-      lightest = std::min(next[slot].total, lightest);
-    }
-  } else {
-    const double peak = Math::from_log(0);
-    for (int32_t slot = 0; slot < size; ++slot) {
-      const double longer = extension<Math>(slot, label, peak);
-      const double same = next[slot].total;
-      const int32_t same_wins = -static_cast<int32_t>(same >= longer);  // kNone has every bit set
-      const double winner = std::max(same, longer);
-      const double loser = std::min(longer, same);
-      seeds[slot] = {winner, slot, label | same_wins};
-      runners_up[slot] = {loser, slot, label | ~same_wins};
-      lightest = std::min(lightest, winner);
-      heaviest_runner_up = std::max(heaviest_runner_up, loser);
-    }
+  if (label == blank_) return candidates_.play(Math::kZero);
+  const std::span<const Entry> beam = beam_;
+  double* const rivals = runners_up_.data();
+  double* rival = rivals;
+  for (const Entry& entry : beam) *rival++ = scored<Math>(entry.weight_before(label), entry, label);
+  for (const int32_t slot : linked) {
+    if (beam[slot].last == label) rivals[prefixes_[beam[slot].parent].slot] = Math::kZero;
   }
-  candidates_.start(size, lightest, Math::kZero);
-  if (heaviest_runner_up <= candidates_.cut()) return;
-  for (const Candidate& candidate : std::span(runners_up, size)) {
-    if (candidate.weight > candidates_.cut()) candidates_.offer(candidate);
+  candidates_.keep_heavier(label, rivals);
+  candidates_.play(Math::kZero);
+  for (const int32_t slot : slots_from(candidates_.cut(), rivals)) {
+    if (rivals[slot] > candidates_.cut()) candidates_.offer_runner_up(rivals[slot], {slot, label});
   }
 }
 
-// A class that cannot lift even the heaviest entry over the cut cannot change the beam, and neither can an
-// entry that the likeliest of the other classes does not lift.
+/// A class below this cannot lift even the heaviest entry over the cut.
+template <class Math>
+inline double BeamSearch::lowest_useful_score(double ceiling) const {
+  const double reach = Math::log_from_below(Math::over(candidates_.cut(), heaviest_)) - ceiling;
+  return peak_.score + (reach - kFloorMargin * (1 + std::abs(reach)));
+}
+
+/// Offers the extensions by the other classes, of the entries that the likeliest of those lifts over the cut.
 template <class Math>
 void BeamSearch::extend() {
   const double ceiling = scorer_ != nullptr ? scorer_->ceiling() : 0;
-  const double reach = Math::log_ratio(candidates_.cut(), heaviest_) - ceiling;
-  const double floor = peak_.score + (reach - kFloorMargin * (1 + std::abs(reach)));
+  double floor = lowest_useful_score<Math>(ceiling);
   int32_t* const labels = shortlist_.data();
   int64_t count = 0;
   double likeliest = -kInfinity;
@@ -200,95 +230,77 @@ void BeamSearch::extend() {
 
   const double bound = Math::from_log(ceiling);
   const Entry* const beam = beam_.data();
-  const auto size = static_cast<int32_t>(beam_.size());
+  const double* const totals = totals_.data();
   const double most = Math::times(probability<Math>(labels[0]).value, bound);
-  const double first_cut = candidates_.cut();
-  slots_.resize(size);
-  int32_t* end = slots_.data();
-  for (int32_t slot = 0; slot < size; ++slot) {
-    *end = slot;
-    end += static_cast<int>(Math::times(beam[slot].total, most) > first_cut);
-  }
+  // Rounding keeps order, so this needs no margin.
+  const std::span<const int32_t> slots = slots_from(Math::over(candidates_.cut(), most), totals);
   for (const int32_t label : std::span(labels, count)) {
+    if (scores_[label] < floor) continue;
     const double exact = probability<Math>(label).value;
     const double at_most = Math::times(exact, bound);
-    if (Math::times(heaviest_, at_most) <= candidates_.cut()) continue;
-    for (const int32_t slot : std::span(slots_.data(), end)) {
-      if (Math::times(beam[slot].total, at_most) <= candidates_.cut()) continue;
-      const double weight = extension<Math>(slot, label, exact);
-      if (weight > candidates_.cut()) candidates_.offer({weight, slot, label});
+    double cut = candidates_.cut();
+    for (const int32_t slot : slots) {
+      if (Math::times(totals[slot], at_most) <= cut || has_child(slot, label)) continue;
+      const Entry& entry = beam[slot];
+      const double weight = scored<Math>(Math::times(entry.weight_before(label), exact), entry, label);
+      if (weight <= cut) continue;
+      candidates_.offer(weight, {slot, label});
+      cut = candidates_.cut();
     }
+    floor = lowest_useful_score<Math>(ceiling);
   }
 }
 
 template <class Math>
 void BeamSearch::propose() {
-  continue_entries<Math>();
-  seed<Math>();
+  const std::span<const int32_t> linked = continue_entries<Math>();
+  follow_links<Math>(linked);
+  seed<Math>(linked);
   extend<Math>();
 }
 
 template <class Math>
 void BeamSearch::commit() {
-  const std::span<const Candidate> chosen = candidates_.items();
-  const auto old_size = static_cast<int32_t>(beam_.size());
-  const int32_t size = std::max(old_size, static_cast<int32_t>(chosen.size()));
-  next_beam_.resize(size);
-  newcomers_.resize(size);
-  slots_.assign(size, 0);
-
-  // `slots` first flags the entries that stay, and then lists the other slots. No branch here could be
-  // predicted.
-  int32_t* const slots = slots_.data();
-  Candidate* newcomers_end = newcomers_.data();
+  const double* const weights = candidates_.weights();
+  const int32_t size = candidates_.size();
+  if (size > std::ssize(beam_)) widen(size);
   double heaviest = Math::kZero;
-  for (const Candidate& candidate : chosen) {
-    const int32_t stays = candidate.label == kNone ? 1 : 0;
-    slots[candidate.slot] |= stays;
-    heaviest = std::max(candidate.weight, heaviest);
-    *newcomers_end = candidate;
-    newcomers_end += 1 - stays;
-  }
+#pragma GCC unroll 4
+  for (int32_t slot = 0; slot < size; ++slot) heaviest = heaviest > weights[slot] ? heaviest : weights[slot];
   heaviest_ = heaviest;
-  int32_t* vacant_end = slots;
-  for (int32_t slot = 0; slot < size; ++slot) {
-    const int32_t stays = slots[slot];
-    *vacant_end = slot;
-    vacant_end += 1 - stays;
-  }
-  const Entry* const beam = beam_.data();
-  for (const int32_t slot : std::span(slots, vacant_end)) {
-    if (slot < old_size) prefixes_[beam[slot].prefix].slot = kNone;
-  }
 
-  const int32_t* vacant = slots;
-  for (const auto [weight, parent_slot, label] : std::span(newcomers_.data(), newcomers_end)) {
+  const Entry* const beam = beam_.data();
+  Entry* const next = next_beam_.data();
+  const FrameScores scores = scores_;
+  const double peak = peak_.score;
+  for (const int32_t slot : candidates_.changed()) {
+    const auto [parent_slot, label] = candidates_.extension(slot);
+    if (label == kNone) continue;
     const Entry& parent = beam[parent_slot];
-    const int32_t slot = *vacant++;
-    Entry& entry = next_beam_[slot];
+    Entry& entry = next[slot];
     const int ending = parent.ending_before(label);
-    const int32_t known = prefixes_.find(parent.prefix, label);
-    entry.weight = {Math::kZero, weight};
-    entry.total = weight;
-    entry.path_score = {-kInfinity, parent.path_score[ending] + (scores_[label] - peak_.score)};
+    prefixes_[entry.prefix].slot = kNone;
+    entry.weight = {Math::kZero, weights[slot], weights[slot]};
+    entry.path_score = {-kInfinity, parent.path_score[ending] + (scores[label] - peak)};
     entry.path = {0, paths_.add(parent.path[ending], label, frame_)};
     entry.last = label;
-    entry.prefix = known != kNone ? known : prefixes_.add(parent.prefix, label);
     entry.parent = parent.prefix;
-    prefixes_[entry.prefix].slot = slot;
+    entry.prefix = prefixes_.enter(parent.prefix, label, slot);
     if (scorer_ != nullptr) [[unlikely]]
       entry.state = scorer_->next(parent.state, label);
   }
   beam_.swap(next_beam_);
-  close_gaps({vacant, vacant_end});
+  if (candidates_.cut() == Math::kZero) drop_impossible(Math::kZero);
 }
 
-/// Removes the given slots, which rise. Only a class of -inf leaves any.
-void BeamSearch::close_gaps(std::span<const int32_t> slots) {
-  for (auto slot = slots.rbegin(); slot != slots.rend(); ++slot) {
-    beam_[*slot] = beam_.back();
+/// Only a class of -inf leaves such entries.
+void BeamSearch::drop_impossible(double zero) {
+  for (auto slot = static_cast<int32_t>(beam_.size()) - 1; slot >= 0; --slot) {
+    if (beam_[slot].weight[kEither] != zero) continue;
+    prefixes_[beam_.back().prefix].slot = slot;
+    prefixes_[beam_[slot].prefix].slot = kNone;
+    beam_[slot] = beam_.back();
     beam_.pop_back();
-    if (*slot < std::ssize(beam_)) prefixes_[beam_[*slot].prefix].slot = *slot;
   }
 }
 
@@ -296,8 +308,8 @@ void BeamSearch::step() {
   // Each link adds a node at most, in each of two tries, and so does each entry of the next beam.
   const int64_t size = std::ssize(beam_);
   make_room(2 * size + candidates_.most_after(size, frames_.classes()));
-  first_key_ += frames_.classes();
   if (linear_) {
+    probabilities_.restart(peak_.label);
     propose<Linear>();
     if (candidates_.cut() >= kLightestLinear) {
       commit<Linear>();
@@ -311,12 +323,18 @@ void BeamSearch::step() {
   use_linear_if_safe();
 }
 
+/// New entries hold node 0, which is no prefix.
+void BeamSearch::widen(int32_t size) {
+  next_beam_.resize(size);
+  totals_.resize(size);
+  linked_.resize(size);
+  buckets_.resize(std::bit_ceil(static_cast<std::size_t>(size)));
+  next_in_bucket_.resize(size);
+  runners_up_.resize(size);
+  slots_.resize(size);
+}
+
 void BeamSearch::make_room(int64_t count) {
-  if (children_.size() < beam_.size()) {
-    children_.resize(beam_.size());
-    links_.resize(beam_.size());
-    runners_up_.resize(beam_.size());
-  }
   if (!prefixes_.has_room(count)) {
     const std::vector<int32_t> moved = prefixes_.collect(count);
     for (Entry& entry : beam_) {
@@ -336,8 +354,7 @@ void BeamSearch::make_room(int64_t count) {
 template <class Function>
 void BeamSearch::map_weights(const Function& function) {
   for (Entry& entry : beam_) {
-    entry.weight = {function(entry.weight[kBlank]), function(entry.weight[kLabel])};
-    entry.total = function(entry.total);
+    for (double& weight : entry.weight) weight = function(weight);
   }
   heaviest_ = function(heaviest_);
 }
@@ -364,7 +381,7 @@ std::vector<Hypothesis> BeamSearch::best(int64_t count) const {
   std::vector<double> scores;
   scores.reserve(beam_.size());
   for (const Entry& entry : beam_)
-    scores.push_back(offset_ + (linear_ ? std::log(entry.total) : entry.total));
+    scores.push_back(offset_ + (linear_ ? std::log(entry.weight[kEither]) : entry.weight[kEither]));
   count = std::min(count, std::ssize(scores));
   std::vector<double> ranked = scores;
   std::nth_element(ranked.begin(), ranked.begin() + (count - 1), ranked.end(), std::greater());

@@ -42,43 +42,56 @@ class BeamSearch {
   std::vector<Hypothesis> best(int64_t count) const;
 
  private:
-  enum Ending { kBlank, kLabel };
+  enum Ending { kBlank, kLabel, kEither };
 
-  struct Entry {
-    /// By `Ending`, in the arithmetic that is in force.
-    std::array<double, 2> weight;
-    double total;
-    /// By `Ending`: the log-weight of the best single path, and its tokens.
-    std::array<double, 2> path_score;
-    std::array<int32_t, 2> path;
+  /// What stays the same from frame to frame.
+  struct Identity {
     /// The blank for the empty prefix.
     int32_t last;
     int32_t prefix;
     int32_t parent;
     Scorer::State state;
-
-    int best_ending() const { return path_score[kLabel] > path_score[kBlank] ? kLabel : kBlank; }
-    /// The best path that `label` can follow as a new token.
-    int ending_before(int32_t label) const { return best_ending() & (label != last ? kLabel : kBlank); }
-    double weight_before(int32_t label) const {
-      const std::array<double, 2> by_repeat{total,
-                                            weight[kBlank]};  // an index, where a choice would be a branch
-      return by_repeat[label == last ? 1 : 0];
-    }
   };
 
-  /// An entry whose parent is in the beam too.
-  struct Link {
-    int32_t slot;
-    int32_t parent_slot;
+  struct Entry : Identity {
+    /// By `Ending`, in the arithmetic that is in force.
+    std::array<double, 3> weight;
+    /// By `Ending`: the log-weight of the best single path, and its tokens.
+    std::array<double, 2> path_score;
+    std::array<int32_t, 2> path;
+
+    // These are arithmetic, where a choice would be a branch.
+    int best_ending() const { return static_cast<int>(path_score[kLabel] > path_score[kBlank]); }
+    /// The best path that `label` can follow as a new token.
+    int ending_before(int32_t label) const { return best_ending() & static_cast<int>(label != last); }
+    double weight_before(int32_t label) const {
+      return weight[kEither * static_cast<int64_t>(label != last)];
+    }
   };
 
   /// Of a class, relative to the frame's peak.
   struct Probability {
     /// In the arithmetic that is in force.
-    double value = 0;
-    double log = 0;
-    int64_t key = -1;
+    double value;
+    double log;
+  };
+
+  /// A frame needs few classes, and most of those many times.
+  struct ProbabilityCache {
+    static constexpr std::size_t kSize = 64;
+    std::array<int32_t, kSize> labels;
+    std::array<double, kSize> values;
+    std::array<double, kSize> logs;
+
+    static std::size_t index_of(int32_t label) { return static_cast<std::uint32_t>(label) % kSize; }
+
+    void restart(int32_t peak) {
+#pragma GCC unroll 16
+      for (int32_t& label : labels) label = kNone;
+      labels[index_of(peak)] = peak;
+      values[index_of(peak)] = 1;
+      logs[index_of(peak)] = 0;
+    }
   };
 
   struct Linear;
@@ -88,22 +101,29 @@ class BeamSearch {
   template <class Math>
   void propose();
   template <class Math>
-  void continue_entries();
+  std::span<const int32_t> continue_entries();
   template <class Math>
-  void seed();
+  void follow_links(std::span<const int32_t> linked);
+  template <class Math>
+  void seed(std::span<const int32_t> linked);
   template <class Math>
   void extend();
+  std::span<const int32_t> slots_from(double floor, const double* weights);
   template <class Math>
-  double extension(int32_t slot, int32_t label, double probability);
+  double lowest_useful_score(double ceiling) const;
+  std::size_t bucket_of(int32_t parent_slot, int32_t label) const;
+  bool has_child(int32_t slot, int32_t label) const;
   template <class Math>
   double scored(double weight, const Entry& parent, int32_t label);
   template <class Math>
   void commit();
-  void close_gaps(std::span<const int32_t> slots);
+  void drop_impossible(double zero);
 
   template <class Math>
   Probability probability(int32_t label);
+  void cache_probability(std::size_t index, int32_t label);
 
+  void widen(int32_t size);
   void make_room(int64_t count);
   template <class Function>
   void map_weights(const Function& function);
@@ -114,6 +134,7 @@ class BeamSearch {
   const FrameReader& frames_;
   int32_t blank_;
   Scorer* scorer_;
+  const cpu::DecodeLoops::ForDType& double_loops_;
 
   std::vector<Entry> beam_;
   PrefixTree prefixes_;
@@ -127,22 +148,23 @@ class BeamSearch {
   int64_t row_ = 0;
   FrameScores scores_;
   cpu::Peak peak_{};
-  /// The key of class 0 in this frame.
-  int64_t first_key_ = 0;
-  std::array<Probability, 128> probabilities_{};
+  ProbabilityCache probabilities_{};
 
-  /// By slot: the labels that extend an entry to another.
-  std::vector<LabelFilter> children_;
-  std::vector<Link> links_;
-  /// The lighter of each entry's two likeliest successors.
-  std::vector<Candidate> runners_up_;
+  /// By slot: the entry's whole weight, where a vector scan can read it.
+  std::vector<double> totals_;
+  /// The slots of the entries whose parents are in the beam too.
+  std::vector<int32_t> linked_;
+  /// A hash table of those: the first slot of each bucket, and by slot the next; or kNone.
+  std::vector<int32_t> buckets_;
+  std::vector<int32_t> next_in_bucket_;
+  /// By slot: the weight of the lighter of the entry's two likeliest successors.
+  std::vector<double> runners_up_;
   std::vector<int32_t> shortlist_;
   /// Room for a list of slots.
   std::vector<int32_t> slots_;
   Candidates candidates_;
   /// Begins as the same prefixes, a frame later; then newcomers take the slots of those that are dropped.
   std::vector<Entry> next_beam_;
-  std::vector<Candidate> newcomers_;
 };
 
 }  // namespace sternway::decode

@@ -29,9 +29,7 @@ void NodePool<Node>::truncate(int64_t size, int64_t count) {
 
 int32_t PrefixTree::reset() {
   truncate(0, 2);
-  const int32_t empty = add(append({0, kNone, kNone, kNone, kNone, {}}), kNone);
-  nodes_[empty].slot = 0;
-  return empty;
+  return add(append({0, kNone, kNone, kNone, kNone, {}}), kNone, 0);
 }
 
 std::vector<int32_t> PrefixTree::collect(int64_t count) {
@@ -48,8 +46,7 @@ std::vector<int32_t> PrefixTree::collect(int64_t count) {
     const Prefix node = nodes_[i];
     const int32_t parent = moved[node.parent];
     const bool kept = node.slot != kNone || (parent != 0 && moved[i] != 0);
-    moved[i] = kept ? add(parent, node.label) : 0;
-    if (kept) nodes_[moved[i]].slot = node.slot;
+    moved[i] = kept ? add(parent, node.label, node.slot) : 0;
   }
   truncate(size_, count);
   return moved;

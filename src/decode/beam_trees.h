@@ -65,23 +65,28 @@ class PrefixTree : public NodePool<Prefix> {
   /// Returns the empty prefix, which is in slot 0.
   int32_t reset();
 
-  int32_t find(int32_t parent, int32_t label) const {
-    if (!nodes_[parent].children.may_hold(label)) return kNone;
-    int32_t child = nodes_[parent].first_child;
-    while (child != kNone && nodes_[child].label != label) child = nodes_[child].next_sibling;
-    return child;
-  }
-
-  int32_t add(int32_t parent, int32_t label) {
-    const int32_t child = append({parent, label, kNone, nodes_[parent].first_child, kNone, {}});
-    nodes_[parent].first_child = child;
-    nodes_[parent].children.add(label);
-    return child;
+  /// Puts `parent` followed by `label` into `slot` of the beam, and returns its node.
+  int32_t enter(int32_t parent, int32_t label, int32_t slot) {
+    if (nodes_[parent].children.may_hold(label)) [[unlikely]] {
+      for (int32_t child = nodes_[parent].first_child; child != kNone; child = nodes_[child].next_sibling) {
+        if (nodes_[child].label != label) continue;
+        nodes_[child].slot = slot;
+        return child;
+      }
+    }
+    return add(parent, label, slot);
   }
 
   /// Keeps the prefixes that are in the beam or between two that are, and makes room for `count` more.
   /// Returns the new index of each old one.
   std::vector<int32_t> collect(int64_t count);
+
+ private:
+  int32_t add(int32_t parent, int32_t label, int32_t slot) {
+    Prefix& node = nodes_[parent];
+    node.children.add(label);
+    return node.first_child = append({parent, label, kNone, node.first_child, slot, {}});
+  }
 };
 
 struct Emission {
