@@ -80,6 +80,16 @@ def test_frames_too_wide_for_linear_arithmetic_among_ordinary_ones():
     check_search(scores, 30)
 
 
+def test_underflow_spares_the_hypotheses_near_the_best():
+    random = np.random.default_rng(0)
+    for width in [2, 3, 4] * 30:
+        scores = random.standard_normal((10, 3))
+        scores -= (random.random(scores.shape) < 0.45) * random.uniform(800, 5000, scores.shape)
+        expected = prefix_search(scores, width)
+        near = [(t, close(s), f) for t, s, f in expected if s > expected[0][1] - 500]
+        assert whole_beam(scores, width)[: len(near)] == near
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_impossible_classes(seed):
     scores = noise(seed, 30, 4)
