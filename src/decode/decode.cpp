@@ -1,6 +1,7 @@
 // ctc_greedy_decode and ctc_beam_decode: their checks, and what a thread does with a sequence.
 #include "sternway/decode.h"
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
 #include <numeric>
@@ -65,7 +66,8 @@ class FrameWorker : public decode::Worker {
     frame_ += count;
     if (done()) finish();
     const double nanoseconds = static_cast<double>(count) * nanoseconds_per_frame_;
-    return {nanoseconds, nanoseconds};
+    // A wide beam may be far from full, so a long estimate only asks for a look at the clock.
+    return {std::min(nanoseconds, BatchScheduler::kLookNanoseconds), nanoseconds};
   }
 
   bool done() const final { return frame_ == lengths_[sequence_]; }

@@ -206,6 +206,12 @@ def test_progress_rises_and_can_end_the_call(decode):
     assert seen[-1] == 1
 
 
+def test_a_beam_far_from_full_does_not_report_every_frame():
+    seen = []
+    sw.ctc_beam_decode(np.zeros((300, 1, 1)), beam_width=2**62, progress=seen.append)
+    assert len(seen) < 300
+
+
 @pytest.mark.parametrize("decode", DECODERS)
 def test_ctrl_c_from_another_thread_ends_the_call(decode, run_program):
     program = f"""
