@@ -112,7 +112,6 @@ def ctc_loss(
     `norm_by_times` divides each sequence's gradient, but not its loss, by its length.
     """
     _check_input("ctc_loss", "log_probs", log_probs)
-    targets = (labels, input_lengths, label_lengths)
     options: dict[str, Any] = {
         "blank": blank,
         "reduction": reduction,
@@ -121,6 +120,11 @@ def ctc_loss(
     }
     # Half types leave the gradient to `backward`, where loss scaling acts before it is rounded.
     wants_grad = paddle.is_grad_enabled() and not log_probs.stop_gradient
+    # `backward` reads these again, and by then the caller may have refilled them.
+    targets = [
+        x.clone() if wants_grad and isinstance(x, Tensor) else x
+        for x in (labels, input_lengths, label_lengths)
+    ]
     fused = wants_grad and log_probs.dtype in _FULL_PRECISION
     unscaled: list[Tensor] = []
 
@@ -144,7 +148,7 @@ def ctc_loss(
         if not unscaled:
             return loss_and_grad(logits, loss_grad)[1]
         grad = unscaled.pop()  # scaled in place, so it serves only once
-        sw.ctc_loss_grad(grad, loss_grad, input_lengths, out=grad)
+        sw.ctc_loss_grad(grad, loss_grad, targets[1], out=grad)
         return grad
 
     return _apply(log_probs, function, gradient)

@@ -100,6 +100,17 @@ def test_half_precision_under_loss_scaling():
     assert_near(x.grad, expected_grad, "float16")
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_labels_may_be_refilled_before_backward(dtype):
+    batch = random_batch(dtype=dtype)
+    x, labels = leaf(batch.logits), labels_of(batch)
+    loss = swp.ctc_loss(x, *labels)
+    for tensor in labels:
+        tensor.fill_(1)
+    (loss * 2).backward()
+    assert_near(x.grad, batch.answer(2.0, "mean")[1], dtype)
+
+
 def test_to_static_runs_it_between_its_graphs():
     batch = random_batch()
     labels = labels_of(batch)
