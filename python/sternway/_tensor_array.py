@@ -1,6 +1,6 @@
 """A sequence of tensors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 from sternway import _core
@@ -36,11 +36,19 @@ class TensorArray(tuple[Any, ...]):
     def backward(self, grad: Sequence[Any] | None = None) -> None:
         """Calls `backward` on each item that requires a gradient, with its entry of `grad`, or ones."""
         grads = [None] * len(self) if grad is None else grad
+        if not isinstance(grads, Sized):
+            raise _core.TypeError(f"backward: grad is a {type(grad).__name__}, but must be a sequence")
         if len(grads) != len(self):
             raise _core.ValueError(f"backward: grad holds {len(grads)} tensors, but must hold {len(self)}")
         roots = [i for i, item in enumerate(self) if item is not None and item.requires_grad]
         if not roots:
             raise _core.ValueError("backward: no item depends on a tensor that requires a gradient")
+        # A bad entry must be refused before any gradient changes, so the later ones are tried on stand-ins.
+        for i in roots[1:]:
+            if grads[i] is not None:
+                stand_in = self[i].detach()
+                stand_in.requires_grad = True
+                stand_in.backward(grads[i])
         for i in roots:
             self[i].backward(grads[i])
 

@@ -72,6 +72,15 @@ def test_a_gradient_is_of_its_values_kind():
     assert array.grad == (None, None, None)
 
 
+def test_a_bad_gradient_for_one_item_changes_no_other():
+    array = sw.TensorArray([leaf([1.0]), sw.Ragged(leaf([1.0]), [0, 1])])
+    with pytest.raises(sw.ValueError, match=r"grad has shape \[2\]"):
+        array.backward([[2.0], [3.0, 4.0]])
+    assert array.grad == (None, None)
+    array.backward([[2.0], [3.0]])
+    assert (array.grad[0].tolist(), array.grad[1].values.tolist()) == ([2], [3])
+
+
 def test_detach_and_tensor_leave_the_tape():
     y = sw.assign(leaf([1.0]))
     assert [y.requires_grad, y.detach().requires_grad, sw.tensor(y).requires_grad] == [True, False, False]
