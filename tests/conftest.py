@@ -1,14 +1,27 @@
-"""With STERNWAY_REQUIRE_SHARED=1, as in CI, only the lack of hardware is a reason to skip a test."""
+"""What every folder of tests has in common."""
 
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 HARDWARE = re.compile("GPU|CUDA|instruction set")
-SHARED_CASES = Path(__file__).parents[2] / "shared" / "cases.json"
+ROOT = Path(__file__).parents[1]
+SHARED_CASES = ROOT.parent / "shared" / "cases.json"
+
+
+def pytest_configure():
+    """Where bytecode may not be written beside the sources, it goes into the build folder.
+
+    Otherwise each child interpreter would compile PyTorch again, which takes longer than its test.
+    """
+    if sys.dont_write_bytecode:
+        sys.pycache_prefix = os.environ.setdefault("PYTHONPYCACHEPREFIX", str(ROOT / "build" / "bytecode"))
+        sys.dont_write_bytecode = False
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +36,7 @@ def shared_cases():
 
 
 def pytest_sessionfinish(session):
+    """With STERNWAY_REQUIRE_SHARED=1, as in CI, only the lack of hardware is a reason to skip a test."""
     if os.environ.get("STERNWAY_REQUIRE_SHARED") != "1":
         return
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")

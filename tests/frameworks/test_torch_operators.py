@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch._inductor.config
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -159,7 +160,9 @@ def assert_same_as_eager(traced, frames, lengths_as=torch.tensor):
 
 
 def test_compile_with_inductor():
-    with swt.patch():
+    # Probing for vector instructions and precompiling their headers would take longer than the rest.
+    scalar_code = {"cpp.simdlen": 1, "cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
+    with swt.patch(), torch._inductor.config.patch(scalar_code):
         assert_same_as_eager(torch.compile(every_operator, fullgraph=True), 20)
 
 

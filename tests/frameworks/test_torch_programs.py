@@ -1,7 +1,6 @@
 """sternway.torch in whole programs: threads and forks, two processes, and a real model."""
 
 import contextlib
-import socket
 
 import librivox
 import pytest
@@ -16,11 +15,8 @@ def test_shares_pytorchs_threads_and_survives_a_fork(run_python):
     assert run_python("torch_threads.py") == "ok\n"
 
 
-def test_two_processes_give_the_gradient_of_the_joined_batch(run_python):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    loopback = ("--master-addr=127.0.0.1", f"--master-port={port}")
-    output = run_python("-m", "torch.distributed.run", "--nproc-per-node=2", *loopback, "torch_ddp.py")
+def test_two_processes_give_the_gradient_of_the_joined_batch(run_python, tmp_path):
+    output = run_python("torch_ddp.py", tmp_path / "store")
     assert sorted(output.splitlines()) == ["rank 0 agrees", "rank 1 agrees"]
 
 
@@ -41,8 +37,10 @@ def test_fine_tuning_wav2vec2_gives_the_same_losses_under_patch():
 
     def fine_tune(scope):
         model = transformers.Wav2Vec2ForCTC.from_pretrained(librivox.MODEL, apply_spec_augment=False).train()
-        model.freeze_feature_encoder()
-        optimiser = torch.optim.SGD(model.parameters(), lr=1e-5)
+        # A backward pass through the lower layers would take most of the time and test only PyTorch.
+        model.requires_grad_(False).freeze_feature_encoder()
+        trained = torch.nn.ModuleList([*model.wav2vec2.encoder.layers[-3:], model.lm_head]).requires_grad_()
+        optimiser = torch.optim.SGD(trained.parameters(), lr=1e-4)
         losses = []
         with scope():
             for _ in range(3):
