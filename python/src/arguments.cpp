@@ -1,5 +1,6 @@
 #include "arguments.h"
 
+#include <algorithm>
 #include <climits>
 
 #include "sternway/plugin_host.h"
@@ -13,10 +14,31 @@ std::string dtype_names() {
   return names;
 }
 
-DType dtype_named(const Argument& argument, std::string_view name) {
-  for (const DType dtype : kAllDTypes) {
-    if (name_of(dtype) == name) return dtype;
+/// The characters of a `str` in place; empty unless they are all ASCII.
+std::string_view ascii_of(nb::handle text) {
+  if (!PyUnicode_IS_COMPACT_ASCII(text.ptr())) return {};
+  return {static_cast<const char*>(PyUnicode_DATA(text.ptr())),
+          static_cast<std::size_t>(PyUnicode_GET_LENGTH(text.ptr()))};
+}
+
+nb::object as_index(const Argument& argument, nb::handle value) {
+  nb::object number = nb::steal(PyBool_Check(value.ptr()) ? nullptr : PyNumber_Index(value.ptr()));
+  if (!number.is_valid()) {
+    PyErr_Clear();
+    fail_type(argument, value, "an integer");
   }
+  return number;
+}
+
+std::optional<DType> find_dtype(std::string_view name) {
+  // The floating ones come last, and are asked for most.
+  const auto found = std::find_if(kAllDTypes.rbegin(), kAllDTypes.rend(),
+                                  [name](DType dtype) { return name_of(dtype) == name; });
+  return found == kAllDTypes.rend() ? std::nullopt : std::optional(*found);
+}
+
+DType dtype_named(const Argument& argument, std::string_view name) {
+  if (const auto dtype = find_dtype(name)) return *dtype;
   fail<TypeError>(argument.op, argument, " is '", name, "', but must be one of ", dtype_names());
 }
 
@@ -34,9 +56,13 @@ nb::object checked(PyObject* result) {
 
 std::string text_of(nb::handle value) {
   const nb::object text = checked(PyObject_Str(value.ptr()));
-  const char* const characters = PyUnicode_AsUTF8(text.ptr());
-  if (characters == nullptr) throw nb::python_error();
-  return characters;
+  if (const std::string_view plain = ascii_of(text);
+      !plain.empty() && plain.find('\0') == std::string::npos) {
+    return std::string(plain);
+  }
+  const nb::object escaped = text.attr("replace")(nb::str("\0", 1), "\\x00");
+  return PyBytes_AS_STRING(
+      checked(PyUnicode_AsEncodedString(escaped.ptr(), "utf-8", "backslashreplace")).ptr());
 }
 
 void fail_type(const Argument& argument, nb::handle value, const char* wanted) {
@@ -65,6 +91,7 @@ bool has_items(nb::handle value) {
 }
 
 nb::tuple items_of(const Argument& argument, nb::handle value, const char* wanted) {
+  if (PyTuple_CheckExact(value.ptr())) return nb::borrow<nb::tuple>(value);
   if (!has_items(value)) fail_type(argument, value, wanted);
   const bool is_array = !is_list(value) && nb::hasattr(value, "tolist");
   const nb::object sequence = is_array ? value.attr("tolist")() : nb::borrow(value);
@@ -72,11 +99,7 @@ nb::tuple items_of(const Argument& argument, nb::handle value, const char* wante
 }
 
 std::int64_t to_integer(const Argument& argument, nb::handle value) {
-  const nb::object number = nb::steal(PyBool_Check(value.ptr()) ? nullptr : PyNumber_Index(value.ptr()));
-  if (!number.is_valid()) {
-    PyErr_Clear();
-    fail_type(argument, value, "an integer");
-  }
+  const nb::object number = PyLong_CheckExact(value.ptr()) ? nb::borrow(value) : as_index(argument, value);
   int overflow = 0;
   const std::int64_t result = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
   if (overflow != 0) fail(argument.op, argument, " is ", text_of(number), ", but must fit in 64 bits");
@@ -101,6 +124,7 @@ double to_number(const Argument& argument, nb::handle value) {
 }
 
 bool to_flag(const Argument& argument, nb::handle value) {
+  if (PyBool_Check(value.ptr())) return value.ptr() == Py_True;
   if (!PyLong_Check(value.ptr()) && !value.type().is(numpy_attribute("bool_"))) {
     fail_type(argument, value, "True or False");
   }
@@ -165,7 +189,10 @@ std::optional<DType> dtype_of_code(char code, std::int64_t size) {
 }
 
 DType to_dtype(const Argument& argument, nb::handle value) {
-  if (PyUnicode_Check(value.ptr())) return dtype_named(argument, text_of(value));
+  if (PyUnicode_Check(value.ptr())) {
+    const auto plain = PyUnicode_CheckExact(value.ptr()) ? find_dtype(ascii_of(value)) : std::nullopt;
+    return plain ? *plain : dtype_named(argument, text_of(value));
+  }
   if (value.is_none()) fail_type(argument, value, "a dtype or its name");
   const nb::object dtype = nb::steal(PyObject_CallOneArg(numpy_attribute("dtype").ptr(), value.ptr()));
   if (!dtype.is_valid()) {

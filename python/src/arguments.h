@@ -26,8 +26,10 @@ std::ostream& operator<<(std::ostream& stream, const Argument& argument);
 
 /// A parameter that lets None through to our own checks.
 inline auto parameter(const char* name) { return nb::arg(name).none(); }
+/// One whose default is None.
+inline auto optional(const char* name) { return parameter(name) = nb::none(); }
 
-/// `str(value)`
+/// `str(value)`, with escapes for the characters that a message cannot hold.
 std::string text_of(nb::handle value);
 
 /// Throws TypeError: "`argument` is `value`, but must be `wanted`".
@@ -38,6 +40,8 @@ nb::object checked(PyObject* result);
 
 /// An attribute of NumPy, which is imported at the first need.
 nb::object numpy_attribute(const char* name);
+
+inline PyTypeObject* as_type(nb::handle type) { return reinterpret_cast<PyTypeObject*>(type.ptr()); }
 
 inline bool is_list(nb::handle value) { return PyList_Check(value.ptr()) || PyTuple_Check(value.ptr()); }
 

@@ -14,8 +14,7 @@ Alignment call_ctc_align(handle log_probs, handle targets, handle input_lengths,
                          handle progress) {
   Call call("ctc_align");
   const Tensor scores = call.input("log_probs", log_probs);
-  const Tensor labels = call.integers("targets", targets);
-  if (!labels.defined()) fail_type(call["targets"], targets, "an array or a list of labels");
+  const Tensor labels = call.targets(targets);
   const Tensor frame_counts = call.integers("input_lengths", input_lengths);
   const Tensor label_counts = call.integers("target_lengths", target_lengths);
 
@@ -56,10 +55,10 @@ void bind_align(nb::module_& module) {
       });
 
   module.def(
-      "ctc_align", call_ctc_align, parameter("log_probs"), parameter("targets"),
-      parameter("input_lengths") = nb::none(), parameter("target_lengths") = nb::none(), nb::kw_only(),
-      parameter("blank") = 0, parameter("batch_first") = false, parameter("wildcard") = nb::none(),
-      parameter("wildcard_penalty") = AlignOptions().wildcard_penalty, parameter("progress") = nb::none(),
+      "ctc_align", call_ctc_align, parameter("log_probs"), parameter("targets"), optional("input_lengths"),
+      optional("target_lengths"), nb::kw_only(), parameter("blank") = 0, parameter("batch_first") = false,
+      optional("wildcard"), parameter("wildcard_penalty") = AlignOptions().wildcard_penalty,
+      optional("progress"),
       "The most probable CTC path of each target, exactly as a float64 Viterbi search finds it.\n\n"
       "The arguments are those of `ctc_loss`, on the CPU. A label equal to `wildcard`, an id outside the\n"
       "vocabulary, absorbs any speech that the target leaves out there. `progress(fraction)` is called on\n"

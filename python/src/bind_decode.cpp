@@ -62,15 +62,14 @@ nb::object call_beam(handle log_probs, handle input_lengths, handle beam_width, 
 }  // namespace
 
 void bind_decode(nb::module_& module) {
-  module.def("ctc_greedy_decode", call_greedy, parameter("log_probs"),
-             parameter("input_lengths") = nb::none(), nb::kw_only(), parameter("blank") = 0,
-             parameter("batch_first") = false, parameter("progress") = nb::none(),
+  module.def("ctc_greedy_decode", call_greedy, parameter("log_probs"), optional("input_lengths"),
+             nb::kw_only(), parameter("blank") = 0, parameter("batch_first") = false, optional("progress"),
              "Per sequence, the best class of each frame, with repeats merged and blanks dropped.\n\n"
              "`log_probs` is [T, B, V], or [B, T, V] with `batch_first`, or Ragged [sum T, V], on the CPU.\n"
              "NaN or +inf in a frame is an error.");
-  module.def("ctc_beam_decode", call_beam, parameter("log_probs"), parameter("input_lengths") = nb::none(),
-             nb::kw_only(), parameter("beam_width") = BeamDecodeOptions().beam_width, parameter("n_best") = 1,
-             parameter("blank") = 0, parameter("batch_first") = false, parameter("progress") = nb::none(),
+  module.def("ctc_beam_decode", call_beam, parameter("log_probs"), optional("input_lengths"), nb::kw_only(),
+             parameter("beam_width") = BeamDecodeOptions().beam_width, parameter("n_best") = 1,
+             parameter("blank") = 0, parameter("batch_first") = false, optional("progress"),
              "Per sequence, up to `n_best` hypotheses of a prefix beam search, best first.\n\n"
              "The scores are exact log-probabilities when the beam has room for every prefix, and lower\n"
              "bounds otherwise. NaN or +inf in a frame gives one hypothesis, whose score is NaN.");

@@ -180,13 +180,13 @@ nb::object call_cast(handle x, handle dtype, handle out) {
   return call.produce(out, [&] { return cast(input, wanted, target); });
 }
 
-/// A list of arrays is a sequence of tensors, and a list of numbers or of lists is one tensor.
+/// A list of arrays or None is a sequence of tensors, and a list of numbers or of lists is one tensor.
 bool is_sequence_of_tensors(handle x) {
   if (!is_list(x)) return false;
   if (is_tensor_array(x)) return true;
   if (nb::len(x) == 0) return false;
   const nb::object first = x[0];
-  return tensor_in(first) != nullptr || nb::hasattr(first, "__dlpack__");
+  return first.is_none() || tensor_in(first) != nullptr || nb::hasattr(first, "__dlpack__");
 }
 
 /// Where `source` is copied to: a value of its kind takes on its splits or rows, so only its elements matter.
@@ -236,13 +236,12 @@ CtcArguments to_ctc_arguments(Call& call, handle logits, handle targets, handle 
                               handle batch_first, handle zero_infinity, handle norm_by_times) {
   CtcArguments ctc{
       call.input("logits", logits),
-      call.integers("targets", targets),
+      call.targets(targets),
       call.integers("input_lengths", input_lengths),
       call.integers("target_lengths", target_lengths),
       {to_integer(call["blank"], blank), to_reduction(call["reduction"], reduction),
        to_flag(call["from_logits"], from_logits), to_flag(call["batch_first"], batch_first),
        to_flag(call["zero_infinity"], zero_infinity), to_flag(call["norm_by_times"], norm_by_times)}};
-  if (!ctc.targets.defined()) fail_type(call["targets"], targets, "an array or a list of labels");
   // A bound on the cells of the lattices.
   const Dims& shape = ctc.logits.shape();
   call.expect(static_cast<double>(shape.product(0, shape.size() - 1)) * elements_of(ctc.targets));
@@ -293,8 +292,6 @@ nb::object call_ctc_loss_grad(handle saved_grad, handle loss_grad, handle input_
   const Tensor target = call.out(out);
   return call.produce(out, [&] { return ctc_loss_grad(saved, upstream, lengths, options, target); });
 }
-
-auto optional(const char* name) { return parameter(name) = nb::none(); }
 
 void bind_normalisers(nb::module_& module) {
   module.def("softmax", call_softmax, parameter("x"), parameter("axis") = -1, nb::kw_only(),

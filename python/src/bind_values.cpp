@@ -212,7 +212,7 @@ void bind_shared(nb::module_& module) {
                    })
       .def_prop_rw("grad", get_grad, set_grad, nb::for_setter(parameter("value")),
                    "The sum of what `backward` has sent here, or None. Assign None to clear it.")
-      .def("backward", backward, parameter("grad") = nb::none(),
+      .def("backward", backward, optional("grad"),
            "Adds to the `grad` of every leaf that this value depends on. `grad` defaults to ones.")
       .def("to", to, parameter("device"),
            "This value if it is on `device`, or else a differentiable copy there.")
@@ -223,6 +223,9 @@ void bind_shared(nb::module_& module) {
 
 void bind_dense(nb::module_& module) {
   nb::class_<Dense, Tensor>(module, "Tensor", nb::is_final(), nb::is_weak_referenceable(),
+#if NB_VERSION_MAJOR >= 3
+                            nb::pooled(),  // reuses the objects of results that have died
+#endif
                             "A dense tensor. Make one with `tensor`, `empty` or `zeros`.")
       .def(
           "numpy", [](handle self) { return to_numpy("numpy", self); },
@@ -242,10 +245,9 @@ void bind_dense(nb::module_& module) {
       .def("__index__", as_index)
       .def("__len__", length_of)
       .def("__repr__", [](const Dense& self) { return describe("Tensor(", self); })
-      .def("__array__", as_array, parameter("dtype") = nb::none(), parameter("copy") = nb::none())
-      .def("__dlpack__", to_dlpack, nb::kw_only(), parameter("stream") = nb::none(),
-           parameter("max_version") = nb::none(), parameter("dl_device") = nb::none(),
-           parameter("copy") = nb::none())
+      .def("__array__", as_array, optional("dtype"), optional("copy"))
+      .def("__dlpack__", to_dlpack, nb::kw_only(), optional("stream"), optional("max_version"),
+           optional("dl_device"), optional("copy"))
       .def("__dlpack_device__", [](const Dense& self) { return dlpack_device(self); });
 }
 
@@ -308,8 +310,8 @@ void bind_values(nb::module_& module) {
   bind_ragged(module);
   bind_selected_rows(module);
   bind_host_buffer(module);
-  module.def("tensor", make_tensor, parameter("data"), parameter("dtype") = nb::none(),
-             parameter("device") = nb::none(), parameter("requires_grad") = false,
+  module.def("tensor", make_tensor, parameter("data"), optional("dtype"), optional("device"),
+             parameter("requires_grad") = false,
              "A tensor that shares the memory of `data`, unless the dtype or device changes.\n\n"
              "Lists and numbers get the dtype that NumPy gives them. The result is not linked to any tape.");
   module.def(

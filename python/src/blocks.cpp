@@ -42,7 +42,7 @@ class HostedAllocator final : public Allocator {
   using Owners = std::unordered_multimap<void*, std::shared_ptr<void>>;
 
   std::pair<void*, std::shared_ptr<void>> borrow_from(nb::handle function, std::size_t bytes) const {
-    const nb::gil_scoped_acquire gil;
+    const WithGil locked;
     try {
       nb::object owner = function(bytes);
       const std::int64_t address = to_integer({"allocate", "data_ptr()"}, owner.attr("data_ptr")());
@@ -160,7 +160,7 @@ void bind_blocks(nb::module_& module) {
       .def("__enter__", &BlockManager::enter)
       .def("__exit__", &BlockManager::exit);
   module.def(
-      "stream", stream_block, parameter("stream"), parameter("device") = nb::none(),
+      "stream", stream_block, parameter("stream"), optional("device"),
       "A `with` block in which this thread's calls on a GPU are queued on `stream`.\n\n"
       "`stream` is an integer handle, or a stream of PyTorch, CuPy or cuda.core. `device` defaults to\n"
       "the stream's own, or else to 'cuda:0'.");

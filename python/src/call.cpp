@@ -66,6 +66,11 @@ Tensor Call::integers(const char* name, nb::handle value) {
   return Ragged::from_lengths(Tensor::from_values(flat), {lengths});
 }
 
+Tensor Call::targets(nb::handle value) {
+  if (value.is_none()) fail_type((*this)["targets"], value, "an array or a list of labels");
+  return integers("targets", value);
+}
+
 Tensor Call::gradient(const char* name, nb::handle value, DType dtype, Device device) {
   Tensor given = input(name, value);
   if (!is_python_data(value)) return given;
@@ -86,9 +91,12 @@ void Call::use(Device device) {
 void Call::note(const Tensor& tensor, bool foreign, bool on_current_stream) {
   const View& view = tensor.view();
   if (view.device == kCpu) elements_ += static_cast<double>(view.numel());
-  if (!on_accelerator(view.device)) return;
-  use(view.device);
-  if (view.device != device_) return;  // the operator will refuse it, or reads only its shape
+  if (on_accelerator(view.device)) note_stream(tensor, foreign, on_current_stream);
+}
+
+void Call::note_stream(const Tensor& tensor, bool foreign, bool on_current_stream) {
+  use(tensor.device());
+  if (tensor.device() != device_) return;  // the operator will refuse it, or reads only its shape
   void* const stream = stream_of(tensor);
   if (!stream_is_named_ && (on_current_stream || sources_.empty())) {
     stream_ = stream;

@@ -16,6 +16,10 @@ namespace sternway::python {
 class Call {
  public:
   explicit Call(const char* op) : op_(op) {}
+  /// Converting an argument may have run Python code.
+  ~Call() { sleep_if_abandoned(); }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
 
   Argument operator[](const char* name) const { return {op_, name}; }
 
@@ -27,6 +31,8 @@ class Call {
   }
   /// Labels or lengths; undefined for None. Lists give int64, and ragged ones a `Ragged`.
   Tensor integers(const char* name, nb::handle value);
+  /// `integers` for the targets of CTC, which may not be None.
+  Tensor targets(nb::handle value);
   /// An upstream gradient; numbers and lists take the given dtype and device.
   Tensor gradient(const char* name, nb::handle value, DType dtype, Device device);
 
@@ -96,6 +102,7 @@ class Call {
   Tensor convert(const Argument& argument, nb::handle value, bool for_writing);
   TensorArray convert_all(const Argument& argument, nb::handle values, bool for_writing);
   void note(const Tensor& tensor, bool foreign, bool on_current_stream);
+  void note_stream(const Tensor& tensor, bool foreign, bool on_current_stream);
   void order_streams();
   bool is_long() const;
 

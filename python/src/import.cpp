@@ -16,7 +16,17 @@ const dlpack::ExchangeTable* exchange_table(nb::handle type) {
   return table;
 }
 
-Producer describe_type(nb::handle type) {
+/// The module called `name`, if it has been imported and `type` derives from its `class_name`. A library that
+/// was never imported has made no arrays.
+nb::handle module_with_base(nb::handle type, const char* name, const char* class_name) {
+  const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), name);
+  if (!module.is_valid()) return {};
+  const nb::object base = nb::getattr(module, class_name, nb::none());
+  const bool derives = PyType_Check(base.ptr()) && PyType_IsSubtype(as_type(type), as_type(base)) != 0;
+  return derives ? module : nb::handle();
+}
+
+Producer describe_type_of(nb::handle value) {
   struct Known {
     Producer::Library library;
     const char* module;
@@ -27,18 +37,20 @@ Producer describe_type(nb::handle type) {
                                                 {Producer::paddle, "paddle", "Tensor"},
                                                 {Producer::jax, "jax", "Array"},
                                                 {Producer::cupy, "cupy", "ndarray"}}};
-  Producer producer{.table = exchange_table(type), .has_dlpack = nb::hasattr(type, "__dlpack__")};
+  const nb::handle type = value.type();
+  const bool is_time = module_with_base(type, "numpy", "datetime64").is_valid() ||
+                       module_with_base(type, "numpy", "timedelta64").is_valid();
+  Producer producer{.table = exchange_table(type),
+                    .has_dlpack = !is_time && nb::hasattr(type, "__dlpack__"),
+                    .has_buffer = !is_time && PyObject_CheckBuffer(value.ptr()) != 0};
   for (const Known& known : kKnown) {
-    // A library that was never imported has made no arrays.
-    const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), known.module);
-    if (!module.is_valid()) continue;
-    const nb::object base = nb::getattr(module, known.array_class, nb::none());
-    if (PyType_Check(base.ptr()) && PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()),
-                                                     reinterpret_cast<PyTypeObject*>(base.ptr())) != 0) {
+    if (const nb::handle module = module_with_base(type, known.module, known.array_class);
+        module.is_valid()) {
       producer.library = known.library;
-      producer.module = nb::borrow(module).release();
+      producer.module = module.inc_ref();
     }
   }
+  producer.has_numpy_fields = has_numpy_fields(type, producer);
   return producer;
 }
 
@@ -46,14 +58,15 @@ const Producer& producer_of(nb::handle value) {
   static auto* const producers = new std::unordered_map<PyObject*, Producer>;
   const nb::handle type = value.type();
   if (const auto found = producers->find(type.ptr()); found != producers->end()) return found->second;
-  const Producer producer = describe_type(type);
+  const Producer producer = describe_type_of(value);
   type.inc_ref();  // so that no other type can get its address
   return producers->emplace(type.ptr(), producer).first->second;
 }
 
-Imported import_any(const ImportRequest& request, nb::handle value) {
-  const Producer& producer = producer_of(value);
-  if (producer.table == nullptr && PyObject_CheckBuffer(value.ptr()) != 0) {
+// Out of line, so that the common NumPy array does not pay for its frame.
+[[gnu::noinline]] Imported import_any(const ImportRequest& request, nb::handle value,
+                                      const Producer& producer) {
+  if (producer.table == nullptr && producer.has_buffer) {
     if (Tensor tensor = import_buffer(request, value, producer); tensor.defined()) return {std::move(tensor)};
   }
   if (producer.table != nullptr || producer.has_dlpack) return import_dlpack(request, value, producer);
@@ -75,7 +88,11 @@ bool is_python_data(nb::handle value) {
 
 Imported import_array(const ImportRequest& request, nb::handle value) {
   try {
-    return import_any(request, value);
+    const Producer& producer = producer_of(value);
+    if (producer.has_numpy_fields) {
+      if (Tensor tensor = import_numpy_fields(value); tensor.defined()) return {std::move(tensor)};
+    }
+    return import_any(request, value, producer);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     const Argument& argument = request.argument;

@@ -36,7 +36,16 @@ struct Producer {
   nb::handle module{};
   const dlpack::ExchangeTable* table = nullptr;
   bool has_dlpack = false;
+  /// False for NumPy's dates and durations, whose buffers would pass for eight uint8.
+  bool has_buffer = false;
+  bool has_numpy_fields = false;
 };
+
+/// Whether `type` is NumPy's own array class, in a version whose layout we know.
+bool has_numpy_fields(nb::handle type, const Producer& producer);
+
+/// Undefined unless the array is row-major, aligned and of one of NumPy's own dtypes in native byte order.
+Tensor import_numpy_fields(nb::handle value);
 
 /// Undefined if `value` refuses to give a buffer.
 Tensor import_buffer(const ImportRequest& request, nb::handle value, const Producer& producer);

@@ -85,7 +85,7 @@ Handover ask_by_protocol(const ImportRequest& request, nb::handle value, const P
       number = nb::int_(stream == nullptr ? dlpack::kDefaultStream : reinterpret_cast<std::intptr_t>(stream));
     }
   }
-  const nb::object method = value.attr("__dlpack__");
+  const auto method = value.attr("__dlpack__");
   nb::object capsule;
   try {
     capsule = method(nb::arg("stream") = number, nb::arg("max_version") = nb::make_tuple(1, 0));

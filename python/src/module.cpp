@@ -95,8 +95,7 @@ NB_MODULE(_core, module) {
   namespace python = sternway::python;
   // Frameworks may hold our tensors past the interpreter's end, which is no fault of their users.
   nanobind::set_leak_warnings(false);
-  nanobind::module_::import_("atexit").attr("register")(
-      nanobind::cpp_function([] { python::stop_deferring(); }));
+  nanobind::module_::import_("atexit").attr("register")(nanobind::cpp_function([] { python::begin_exit(); }));
   python::bind_errors(module);
   python::bind_values(module);
   python::bind_operators(module);

@@ -20,6 +20,7 @@ struct Deferred {
 std::atomic<Deferred*> deferred{nullptr};
 std::atomic<bool> exiting{false};
 std::atomic<int> threads_deferring{0};
+thread_local bool ends_the_interpreter = false;
 
 void defer(Release release, void* resource) noexcept {
   [[maybe_unused]] static const int registered =
@@ -38,6 +39,20 @@ void defer(Release release, void* resource) noexcept {
         return 0;
       },
       nullptr);
+}
+
+[[noreturn]] void sleep_for_ever() {
+  while (true) pause();
+}
+
+/// Only the unwinding that `sleep_if_abandoned` tells of can come out of `ask`.
+template <class Ask>
+void take_gil(const Ask& ask) {
+  try {
+    ask();
+  } catch (...) {
+    sleep_for_ever();
+  }
 }
 
 }  // namespace
@@ -61,20 +76,28 @@ void release_deferred() noexcept {
   }
 }
 
-void stop_deferring() noexcept {
+void begin_exit() noexcept {
+  ends_the_interpreter = true;
   exiting = true;
   while (threads_deferring > 0) std::this_thread::yield();
   release_deferred();
 }
 
+void sleep_if_abandoned() noexcept {
+  if (exiting && Py_IsInitialized() == 0 && !ends_the_interpreter) sleep_for_ever();
+}
+
 WithoutGil::~WithoutGil() {
-  try {
-    PyEval_RestoreThread(state_);
-  } catch (...) {
-    // At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack, which would abort
-    // the process here. The thread sleeps instead, as it does from Python 3.14.
-    while (true) pause();
-  }
+  take_gil([this] { PyEval_RestoreThread(state_); });
+}
+
+WithGil::WithGil() {
+  take_gil([this] { state_ = PyGILState_Ensure(); });
+}
+
+WithGil::~WithGil() {
+  sleep_if_abandoned();
+  PyGILState_Release(state_);
 }
 
 }  // namespace sternway::python

@@ -1,6 +1,6 @@
 #pragma once
 
-// Letting go of what Python owns, from threads that may not hold the GIL.
+// The GIL, and letting go of what Python owns from threads that may not hold it.
 #include <nanobind/nanobind.h>
 
 #include <memory>
@@ -19,16 +19,24 @@ void release_with_gil(Release release, void* resource) noexcept;
 /// Runs the releases that were put off. Needs the GIL.
 void release_deferred() noexcept;
 
-/// Stops putting releases off; for `atexit`.
-void stop_deferring() noexcept;
+/// For `atexit`: stops putting releases off, and notes which thread ends the interpreter.
+void begin_exit() noexcept;
+
+/// At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack, which aborts the
+/// process in a C++ frame. Called on the way out, this makes such a thread sleep instead, as it does from
+/// Python 3.14.
+void sleep_if_abandoned() noexcept;
 
 /// A handle on `resource` that any thread may drop.
 inline std::shared_ptr<void> share(void* resource, Release release) {
   return {resource, [release](void* held) { release_with_gil(release, held); }};
 }
 
+/// The `Release` of a Python object.
+inline void drop_reference(void* object) { Py_DECREF(static_cast<PyObject*>(object)); }
+
 inline std::shared_ptr<void> share(nb::object object) {
-  return share(object.release().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); });
+  return share(object.release().ptr(), drop_reference);
 }
 
 /// Lets other Python threads run while it lives.
@@ -41,6 +49,18 @@ class WithoutGil {
 
  private:
   PyThreadState* state_;
+};
+
+/// Holds the GIL while it lives, whether or not the thread had it before.
+class WithGil {
+ public:
+  WithGil();
+  ~WithGil();
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+
+ private:
+  PyGILState_STATE state_{};
 };
 
 }  // namespace sternway::python

@@ -1,27 +1,7 @@
 #include "progress.h"
 
-#include <unistd.h>
-
 namespace sternway::python {
 namespace {
-
-/// Holds the GIL while it lives, whether or not the thread had it before.
-class WithGil {
- public:
-  WithGil() {
-    try {
-      state_ = PyGILState_Ensure();
-    } catch (...) {
-      while (true) pause();  // a daemon thread at exit, as in ~WithoutGil
-    }
-  }
-  ~WithGil() { PyGILState_Release(state_); }
-  WithGil(const WithGil&) = delete;
-  WithGil& operator=(const WithGil&) = delete;
-
- private:
-  PyGILState_STATE state_{};
-};
 
 void report(nb::handle progress, double fraction) {
   if (progress.is_none() && fraction == 1) return;

@@ -11,8 +11,6 @@ nb::handle tensor_array_class() {
   return type;
 }
 
-PyTypeObject* as_type(nb::handle type) { return reinterpret_cast<PyTypeObject*>(type.ptr()); }
-
 template <class Kind>
 nb::object new_object(Tensor&& tensor) {
   static const nb::handle type = nb::type<Kind>();

@@ -56,6 +56,24 @@ def test_numpy_round_trip(dtype, view):
     assert (back.tolist(), back.flags.writeable) == (source.tolist(), source.flags.writeable)
 
 
+@pytest.mark.parametrize("code", np.typecodes["AllInteger"] + np.typecodes["AllFloat"] + "?")
+def test_an_array_reads_as_its_buffer_does(code):
+    """The common array is read from NumPy's own fields."""
+
+    def outcome(source):
+        try:
+            x = sw.tensor(source).numpy()
+        except sw.TypeError:
+            return None
+        return x.dtype, x.shape, x.strides, x.flags.writeable, x.tolist(), x.size and address(x)
+
+    whole = np.arange(6).astype(code)
+    frozen = np.frombuffer(whole.tobytes(), code)
+    warns_on_write = np.broadcast_arrays(whole, whole[None])[0]
+    for source in [whole, whole[:, None], whole.reshape(2, 3)[:0], whole[2, ...], frozen, warns_on_write]:
+        assert outcome(source) == outcome(memoryview(source))
+
+
 @needs_numpy_2_1
 @pytest.mark.parametrize("view", VIEWS)
 def test_dlpack_round_trip(view):

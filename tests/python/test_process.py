@@ -121,7 +121,7 @@ def test_exit_is_clean_with_live_tensors_and_busy_daemon_threads(run_program):
         started = threading.Barrier(3)
 
         def work():
-            sw._core._hosted("cpu", 0, print).__enter__()
+            sw._core._hosted("cpu", 0, None).__enter__()
             started.wait()
             while True:
                 sw.softmax(x, out=x)
@@ -131,6 +131,47 @@ def test_exit_is_clean_with_live_tensors_and_busy_daemon_threads(run_program):
         started.wait()
     """
     assert run_program(program) == ""
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "sw.ctc_greedy_decode(np.zeros((100_000, 1, 4)), progress=stay)",
+        "with sw._core._hosted('cpu', 0, stay): sw.empty(8)",
+        "sw.softmax(Lazy())",
+    ],
+    ids=["progress", "allocator", "DLPack"],
+)
+def test_exit_is_clean_while_a_daemon_thread_is_in_a_callback(run_program, call):
+    program = f"""
+        import sys, threading, time
+        import numpy as np
+        import sternway as sw
+
+        inside = threading.Event()
+
+        def stay(*arguments, **options):
+            inside.set()
+            while True:
+                pass
+
+        class Lazy:
+            __dlpack__ = stay
+            __dlpack_device__ = lambda self: (1, 0)
+
+        class Last:
+            def __del__(self, sleep=time.sleep, zeros=sw.zeros):
+                sleep(0.1)  # Python ends the other thread once it asks for the GIL
+                print(zeros(3).shape)
+
+        def work():
+            {call}
+
+        sys.modules["last"] = Last()
+        threading.Thread(target=work, daemon=True).start()
+        inside.wait()
+    """
+    assert run_program(program) == "(3,)"
 
 
 def test_import_loads_no_framework(run_program):

@@ -1,5 +1,7 @@
 """Tensor, Ragged, SelectedRows and TensorArray."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -115,6 +117,17 @@ def test_assign_makes_deep_copies_of_every_kind():
     assert dense.tolist() == ragged.values.tolist() == sparse.values.tolist() == [[1], [1]]
     assert (ragged.row_splits, sparse.rows, sparse.height, absent) == ([[0, 2]], [1, 1], 4, None)
     assert sw.assign(sw.TensorArray()) == ()
+
+
+def test_a_list_to_assign_may_start_with_an_absent_item():
+    absent, copy = sw.assign([None, np.arange(2)])
+    assert (absent, copy.tolist()) == (None, [0, 1])
+
+
+def test_a_weak_reference_does_not_pass_to_the_next_result():
+    first = weakref.ref(sw.zeros(1))
+    second = sw.zeros(1)
+    assert (first(), weakref.getweakrefcount(second)) == (None, 0)
 
 
 def test_assign_gives_out_the_splits_or_rows_of_the_source():
