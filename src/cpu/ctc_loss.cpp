@@ -22,6 +22,13 @@ C& per_sequence(const View& view, int64_t index) {
   return view.data<C>()[view.rank() == 0 ? 0 : index * view.strides[0]];
 }
 
+/// The loops round to bfloat16 in a way that the payload of a caller's NaN could upset.
+template <class C>
+C upstream_of(const View& view, int64_t index) {
+  const C value = per_sequence<C>(view, index);
+  return std::isnan(value) ? NAN : value;
+}
+
 template <class T>
 void zero_frames(T* first, int64_t stride, int64_t begin, int64_t end, int64_t classes) {
   for (int64_t frame = begin; frame < end; ++frame) {
@@ -89,7 +96,7 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
     const int64_t length = frames.length(index, input_lengths);
     const int64_t labels = targets.length(index);
     const int64_t next = std::min(index + 1, frames.batch - 1);
-    const double upstream = weighted ? per_sequence<Compute<T>>(call.inputs[4], index) : 1;
+    const double upstream = weighted ? upstream_of<Compute<T>>(call.inputs[4], index) : 1;
     tasks[index].sequence = {scores.data<const T>() + frames.start(index),
                              frames.frame_stride,
                              grad != nullptr ? grad->data<T>() + grads.start(index) : nullptr,
@@ -138,7 +145,7 @@ void scale_batch(const KernelCall& call, const View& saved, const View& grad) {
   auto* const sequences = scratch.take<typename ScaledRows<T>::Sequence>(from.batch);
   for (int64_t index = 0; index < from.batch; ++index) {
     const int64_t length = from.length(index, lengths);
-    const C factor = per_sequence<C>(call.inputs[1], index);
+    const C factor = upstream_of<C>(call.inputs[1], index);
     sequences[index] = {options.norm_by_times ? factor / static_cast<C>(length) : factor, length};
   }
 

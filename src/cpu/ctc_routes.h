@@ -20,6 +20,7 @@ template <class T>
 class RatioRoute {
  public:
   static constexpr int kVectorsPerSlot = 1;
+  static constexpr bool kShiftsByBlank = true;
 
   RatioRoute(const CtcLoops<T>& loops, const CtcWorkspace<float>& memory, int64_t labels)
       : loops_(loops), memory_(memory), lattice_(loops.ratio_lattice(labels)) {}
@@ -31,12 +32,12 @@ class RatioRoute {
 
   void start(const LatticeTile<float>& all) const { lattice_.start(all); }
 
-  bool forward(const ScoreTile<T>& scores, const LatticeTile<float>& tile, int64_t frame,
-               int64_t /*step*/) const {
+  bool emit(const ScoreTile<T>& scores, const LatticeTile<float>& tile, int64_t frame) const {
     return loops_.emit_ratios(scores, tile.blank_slot, tile.emissions, memory_.shifts + frame,
-                              memory_.sums + frame) &&
-           lattice_.forward(tile);
+                              memory_.sums + frame);
   }
+
+  bool forward(const LatticeTile<float>& tile, int64_t /*step*/) const { return lattice_.forward(tile); }
 
   /// Starts the backward states of `all`, and returns the logarithm of the weight of all paths.
   std::optional<double> turn(const LatticeTile<float>& all, int64_t /*frames*/, int64_t labels) const {
@@ -62,6 +63,7 @@ class ExponentRoute {
  public:
   using C = Compute<T>;
   static constexpr int kVectorsPerSlot = 2;
+  static constexpr bool kShiftsByBlank = false;
 
   ExponentRoute(const CtcLoops<T>& loops, const CtcWorkspace<C>& memory) : loops_(loops), memory_(memory) {}
 
@@ -77,8 +79,12 @@ class ExponentRoute {
     loops_.start(all.states, all.last, 0);
   }
 
-  bool forward(const ScoreTile<T>& scores, const LatticeTile<C>& tile, int64_t frame, int64_t step) {
+  bool emit(const ScoreTile<T>& scores, const LatticeTile<C>& tile, int64_t frame) {
     met_deep_score_ |= loops_.emit(scores, tile.emissions, memory_.shifts + frame, memory_.sums + frame);
+    return true;
+  }
+
+  bool forward(const LatticeTile<C>& tile, int64_t step) const {
     if (tile.kept != nullptr && step % kFramesPerAnchor == 0)
       std::copy_n(tile.states, memory_.states_size, anchor_at(step));
     loops_.forward(tile);

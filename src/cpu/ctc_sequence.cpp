@@ -2,11 +2,13 @@
 #include "cpu/ctc_sequence.h"
 
 #include <cstring>
+#include <numeric>
 #include <optional>
 #include <utility>
 
 #include "cpu/ctc_exact.h"
 #include "cpu/ctc_routes.h"
+#include "cpu/ctc_whole_rows.h"
 #include "cpu/instruction_set.h"
 #include "cpu/loops/ctc.h"
 
@@ -25,46 +27,8 @@ CtcWorkspace<Compute<T>> workspace_of(const CtcSequence<T>& sequence, const CtcO
           labels,
           sequence.classes,
           sequence.grad != nullptr,
-          options.from_logits && sequence.streams};
+          options.from_logits};
 }
-
-/// The sum over frames of what turns a shifted score into a log-probability, with few calls of log.
-class Normaliser {
- public:
-  explicit Normaliser(bool from_logits) : from_logits_(from_logits) {}
-
-  void add(RowNorm norm, double shift) {
-    if (!from_logits_) {
-      offset_ -= std::isnan(norm.sum) ? NAN : shift;
-      return;
-    }
-    offset_ += norm.max - shift;
-    multiply(norm.sum);
-  }
-
-  /// For frames whose shift is the one that their sum is relative to.
-  template <class C>
-  void add(const C* shifts, const C* sums, int64_t frames) {
-    int64_t frame = 0;
-    for (; from_logits_ && frame + 4 <= frames; frame += 4)
-      multiply((double{sums[frame]} * sums[frame + 1]) * (double{sums[frame + 2]} * sums[frame + 3]));
-    for (; frame < frames; ++frame) add({shifts[frame], sums[frame]}, shifts[frame]);
-  }
-
-  /// NaN if a frame had no softmax.
-  double value() const { return product_ > 0 ? offset_ + std::log(product_) : NAN; }
-
- private:
-  /// `factor` is below 2^400.
-  void multiply(double factor) {
-    product_ *= factor;
-    if (product_ > 0x1p600) offset_ += std::log(std::exchange(product_, 1));
-  }
-
-  bool from_logits_;
-  double offset_ = 0;
-  double product_ = 1;
-};
 
 template <class T>
 class Solver {
@@ -74,6 +38,7 @@ class Solver {
 
   double solve() {
     const double loss = settled_loss<C>(options_, find_loss());
+    rows_.reset();
     if (in_.grad != nullptr && !std::isfinite(loss)) {
       // All bits set is NaN in every floating type.
       for (int64_t frame = 0; frame < in_.frames; ++frame) {
@@ -93,16 +58,17 @@ class Solver {
     assign_slots();
     if constexpr (std::is_same_v<C, float>) {
       RatioRoute<T> route(loops_, memory_, in_.label_count);
+      start_rows(loops_.rows_by_blank);
       if (run_forward(route)) {
         const auto log_total = turn(route);
-        if (log_total && run_backward(route)) return log_normaliser() - *log_total;
+        if (log_total && run_backward(route)) return log_normaliser(true) - *log_total;
       }
     }
 
     ExponentRoute<T> route(loops_, memory_);
+    start_rows(loops_.rows_by_maximum);
     run_forward(route);
-    if (std::any_of(memory_.sums, memory_.sums + in_.frames, [](C sum) { return std::isnan(sum); }))
-      return NAN;
+    if (has_nan(memory_.sums)) return NAN;
     std::optional<double> log_total = turn(route);
     if (!log_total) {
       const SplitLog total = start_exact_route();
@@ -110,18 +76,28 @@ class Solver {
       log_total = total.exact_value();
     }
     run_backward(route);
-    return log_normaliser() - *log_total;
+    return log_normaliser(false) - *log_total;
   }
 
-  double log_normaliser() const {
-    Normaliser normaliser(options_.from_logits);
-    if (memory_.all_classes) {
-      normaliser.add(memory_.shifts, memory_.sums, in_.frames);
-    } else {
-      for (int64_t frame = 0; frame < in_.frames; ++frame)
-        normaliser.add(memory_.norms[frame], memory_.shifts[frame]);
-    }
-    return normaliser.value();
+  void start_rows(const RowLoops<T>& softmax) {
+    if (!memory_.all_classes)
+      rows_.emplace(loops_, options_.from_logits ? softmax : loops_.plain_rows, in_, memory_, slots_, blank_);
+  }
+
+  bool has_nan(const C* by_frame) const {
+    return std::any_of(by_frame, by_frame + in_.frames, [](C value) { return std::isnan(value); });
+  }
+
+  /// The sum over frames of what turns a shifted score into a log-probability. NaN if a frame has no softmax.
+  double log_normaliser(bool shifts_by_blank) const {
+    const C* const shifts = memory_.shifts;
+    if (!options_.from_logits)
+      return rows_ && has_nan(memory_.row_sums) ? NAN : -std::accumulate(shifts, shifts + in_.frames, 0.0);
+    if (!rows_) return log_of_product(memory_.sums, in_.frames);
+    double offset = 0;
+    for (int64_t frame = 0; !shifts_by_blank && frame < in_.frames; ++frame)
+      offset += double{memory_.row_shifts[frame]} - shifts[frame];
+    return offset + log_of_product(memory_.row_sums, in_.frames);
   }
 
   bool target_fits() const {
@@ -133,46 +109,41 @@ class Solver {
   /// The loss of a sequence with no path, which must not hide a NaN.
   double impossible() const {
     for (int64_t frame = 0; frame < in_.frames; ++frame) {
-      if (!(norm_of(frame).sum > 0)) return NAN;
+      if (!loops_.is_sound(score_row(frame), in_.classes, options_.from_logits)) return NAN;
     }
     return INFINITY;
   }
 
   void assign_slots() {
-    const auto blank = static_cast<std::int32_t>(blank_index(options_, in_.classes));
-    std::int32_t* const classes = memory_.class_of_slot;
+    std::int32_t* const slots = memory_.slot_of_position;
     const int64_t count = in_.label_count;
     // Another thread could have changed a label since it was checked; it must still not index out of bounds.
     for (int64_t u = 0; u < count; ++u)
-      classes[u] = static_cast<std::int32_t>(std::clamp<int64_t>(in_.labels[u], 0, in_.classes - 1));
-    classes[count] = blank;
-    std::int32_t* const slots = memory_.slot_of_position;
-    std::copy_n(classes, count + 1, slots);
-    slots_ = static_cast<int>(in_.classes);
-    if (!memory_.all_classes) {
-      std::sort(classes, classes + count + 1);
-      slots_ = static_cast<int>(std::unique(classes, classes + count + 1) - classes);
-      for (int64_t u = 0; u <= count; ++u) {
-        slots[u] = static_cast<std::int32_t>(std::lower_bound(classes, classes + slots_, slots[u]) - classes);
-      }
-    }
+      slots[u] = static_cast<std::int32_t>(std::clamp<int64_t>(in_.labels[u], 0, in_.classes - 1));
+    slots[count] = static_cast<std::int32_t>(blank_);
+    slots_ = memory_.all_classes ? static_cast<int>(in_.classes) : number_own_classes(slots, count + 1);
     // Positions past the last label never finish, so their emission does not matter.
     blank_slot_ = slots[count];
     std::fill(slots + count, slots + memory_.positions, blank_slot_);
+  }
+
+  /// Replaces each class by its slot, and returns how many there are.
+  int number_own_classes(std::int32_t* classes, int64_t count) const {
+    std::int32_t* const slot_of = memory_.slot_of_class;
+    for (int64_t u = 0; u < count; ++u) slot_of[classes[u]] = -1;
+    int slots = 0;
+    for (int64_t u = 0; u < count; ++u) {
+      std::int32_t& slot = slot_of[classes[u]];
+      if (slot < 0) memory_.class_of_slot[slot = slots++] = classes[u];
+      classes[u] = slot;
+    }
+    return slots;
   }
 
   const T* score_row(int64_t frame) const { return in_.scores + frame * in_.score_stride; }
   T* grad_row(int64_t frame) const { return in_.grad + frame * in_.grad_stride; }
   int frames_from(int64_t frame) const { return static_cast<int>(std::min(lanes_, in_.frames - frame)); }
 
-  /// What a tile prefetches: two tiles on, unless that would miss much of a short sequence.
-  int64_t ahead(int64_t frame_stride, int64_t to_next_sequence) const {
-    return in_.frames <= 8 * lanes_ ? to_next_sequence : 2 * lanes_ * frame_stride;
-  }
-
-  C* kept_row(int64_t frame) const {
-    return memory_.rows + (memory_.keeps_rows ? frame * memory_.row_size : 0);
-  }
   C* checkpoint_at(int64_t frame) const {
     return memory_.checkpoints + frame / memory_.segment_frames * memory_.states_size;
   }
@@ -202,19 +173,27 @@ class Solver {
   template <class Route>
   LatticeTile<C> tile_at(const Route& route, int64_t frame, int64_t step, C* states) const {
     LatticeTile<C> tile = all_blocks(route, states);
-    tile.emissions += Route::kVectorsPerSlot * slots_ * step;
+    // The ratio lattice keeps its own copy, so only `write_tile` would need them again.
+    if (!Route::kShiftsByBlank || !rows_) tile.emissions += Route::kVectorsPerSlot * slots_ * step;
     tile.frames = frames_from(frame);
     tile.first = std::max<int64_t>(in_.label_count - in_.frames + frame - 1, 0) >> block_bits(route);
     tile.last = (std::min(in_.label_count, frame + tile.frames) >> block_bits(route)) + 1;
     return tile;
   }
 
-  /// Reads whole rows on the way forward, unless that is left to the gradient.
-  void measure_rows(int64_t end) {
-    if (memory_.all_classes || (in_.grad != nullptr && !memory_.keeps_rows)) return;
-    for (; measured_rows_ < end; ++measured_rows_)
-      memory_.norms[measured_rows_] =
-          norm_of(measured_rows_, memory_.keeps_rows ? kept_row(measured_rows_) : nullptr);
+  template <class Route>
+  bool emit(Route& route, const LatticeTile<C>& tile, int64_t frame) {
+    if (rows_ && !rows_->measure(frame)) return false;
+    if (Route::kShiftsByBlank && memory_.keeps_rows) {
+      loops_.emit_kept_ratios(rows_->tile_at(frame), tile.emissions);
+      return true;
+    }
+    const int64_t ahead = !rows_ ? tiles_ahead(in_.frames, lanes_, in_.score_stride, in_.to_next_scores)
+                          : rows_->go_first() ? 0
+                                              : lanes_ * in_.score_stride;
+    return route.emit({score_row(frame), in_.score_stride, ahead, tile.frames,
+                       rows_ ? memory_.class_of_slot : nullptr, slots_},
+                      tile, frame);
   }
 
   /// With `keep`, leaves what the backward pass needs of this segment.
@@ -225,15 +204,7 @@ class Solver {
       const int64_t frame = first + step;
       LatticeTile<C> tile = tile_at(route, frame, keep ? step : 0, memory_.forward_states);
       if (keep) tile.kept = std::exchange(kept_end_, kept_end_ + route.kept_size(tile));
-      measure_rows(frame + tile.frames);
-      const ScoreTile<T> scores{score_row(frame),
-                                in_.score_stride,
-                                ahead(in_.score_stride, in_.to_next_scores),
-                                tile.frames,
-                                in_.classes,
-                                memory_.all_classes ? nullptr : memory_.class_of_slot,
-                                slots_};
-      if (!route.forward(scores, tile, frame, step)) return false;
+      if (!emit(route, tile, frame) || !route.forward(tile, step)) return false;
     }
     return true;
   }
@@ -259,21 +230,17 @@ class Solver {
   bool run_backward(Route& route) {
     if (in_.grad == nullptr) return true;
     const int64_t length = memory_.segment_frames;
-    bool sound = true;
-    for (int64_t first = (in_.frames - 1) / length * length; sound && first >= 0; first -= length) {
+    for (int64_t first = (in_.frames - 1) / length * length; first >= 0; first -= length) {
       if (first + length < in_.frames) {
         std::copy_n(checkpoint_at(first), memory_.states_size, memory_.forward_states);
         forward_segment(route, first, true);
       }
-      for (int64_t step = round_up(std::min(length, in_.frames - first), lanes_) - lanes_; sound && step >= 0;
+      for (int64_t step = round_up(std::min(length, in_.frames - first), lanes_) - lanes_; step >= 0;
            step -= lanes_) {
-        sound = backward_tile(route, first + step, step);
+        if (!backward_tile(route, first + step, step)) return false;
       }
     }
-    if (in_.streams) loops_.write_late(std::exchange(late_, {}), memory_.rows, in_.classes);
-    // The posteriors have been taken from the kept rows.
-    measured_rows_ = 0;
-    return sound;
+    return true;
   }
 
   template <class Route>
@@ -285,40 +252,12 @@ class Solver {
     } else if (!route.backward(tile, slots_, frame, step)) {
       return false;
     }
-    if (memory_.all_classes) {
-      route.tile_writer()(tile.emissions, options_.from_logits ? memory_.sums + frame : nullptr,
-                          memory_.posteriors, static_cast<C>(in_.scale), grad_row(frame), in_.grad_stride,
-                          ahead(-in_.grad_stride, in_.to_next_grad), tile.frames, slots_);
-    } else {
-      write_rows(frame);
-    }
+    if (rows_) return rows_->write(frame);
+    route.tile_writer()(tile.emissions, options_.from_logits ? memory_.sums + frame : nullptr,
+                        memory_.posteriors, static_cast<C>(in_.scale), grad_row(frame), in_.grad_stride,
+                        tiles_ahead(in_.frames, lanes_, -in_.grad_stride, in_.to_next_grad), tile.frames,
+                        slots_);
     return true;
-  }
-
-  void write_rows(int64_t first) {
-    for (int64_t frame = first + frames_from(first) - 1; frame >= first; --frame) {
-      const ScoreRow<T> row{score_row(frame),
-                            score_row(std::max<int64_t>(frame - 1, 0)),
-                            in_.classes,
-                            kept_row(frame),
-                            grad_row(frame),
-                            static_cast<C>(in_.scale),
-                            memory_.class_of_slot,
-                            slots_,
-                            memory_.posteriors + (frame - first),
-                            in_.streams ? &late_ : nullptr};
-      if (memory_.keeps_rows) {
-        loops_.finish_row(row, memory_.norms[frame].sum);
-      } else {
-        memory_.norms[frame] = row_loop()(row);
-      }
-    }
-  }
-
-  auto row_loop() const { return options_.from_logits ? loops_.softmax_row : loops_.plain_row; }
-
-  RowNorm norm_of(int64_t frame, C* kept = nullptr) const {
-    return row_loop()({score_row(frame), score_row(std::min(frame + 1, in_.frames - 1)), in_.classes, kept});
   }
 
   /// Returns the weight of all paths.
@@ -348,12 +287,13 @@ class Solver {
   const int64_t lanes_ = loops_.lanes;
   const CtcSequence<T>& in_;
   const CtcOptions& options_;
+  const int64_t blank_ = blank_index(options_, in_.classes);
   CtcWorkspace<C> memory_;
   int slots_ = 0;
   int blank_slot_ = 0;
-  int64_t measured_rows_ = 0;
   C* kept_end_ = nullptr;
-  LateRow<T> late_;
+  /// Unless every class has a slot.
+  std::optional<WholeRows<T>> rows_;
   std::optional<ExactLattice> exact_;
 };
 

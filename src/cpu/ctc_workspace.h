@@ -24,24 +24,23 @@ template <class C>
 struct CtcWorkspace {
   static constexpr int64_t kWholeBytes = 24 << 20;
 
-  /// The exponentials of a sequence's rows wait for the backward pass only if they fit in this.
-  static constexpr int64_t kKeptRowBytes = 4 << 20;
+  /// The exponentials of a sequence's rows wait for the backward pass if they stay in L2. They may take more
+  /// where picking out the target's classes would fetch much of each row a second time.
+  static constexpr int64_t kKeptRowBytes = 256 << 10;
+  static constexpr int64_t kKeptDenseRowBytes = 4 << 20;
 
   /// Each part has room for either route.
   CtcWorkspace(std::byte* block, int64_t lanes, int64_t frames, int64_t labels, int64_t classes,
-               bool with_gradient, bool streams_softmax)
+               bool with_gradient, bool from_logits)
       // With few classes, doing them all with frames in the lanes beats picking out the target's.
-      : all_classes(classes <= std::min<int64_t>(2 * labels + 96, 256)),
+      : all_classes(classes <= std::min<int64_t>(2 * labels + 32, 256)),
         positions(round_up(labels + 1, 2 * lanes)),
         states_size(5 * positions),
-        row_size(round_up(classes + lanes, 16)),
+        row_size(round_up(classes, 16) | 16),
         block_(block) {
     const int64_t most_slots = all_classes ? classes : std::min(labels + 1, classes);
-    // Picking out the target's classes would fetch much of each row, so it is better to fetch it just once.
-    keeps_rows = !all_classes && with_gradient && streams_softmax && 64 * most_slots >= classes &&
-                 frames <= kKeptRowBytes / int64_t{sizeof(C)} / row_size;
-    // Two numbers per state, and the ratio route's units.
-    const int64_t kept_per_frame = 2 * positions + 2 * positions / std::min<int64_t>(lanes, 8);
+    // Three numbers per state, and the ratio route's units.
+    const int64_t kept_per_frame = 3 * positions + 2 * positions / std::min<int64_t>(lanes, 8);
     const int64_t frame_bytes = (kept_per_frame + 2 * most_slots) * int64_t{sizeof(C)};
     const int64_t all_frames = round_up(frames, kFramesPerAnchor);
     segment_frames = all_frames <= kWholeBytes / frame_bytes
@@ -49,18 +48,24 @@ struct CtcWorkspace {
                          : round_up(static_cast<int64_t>(std::sqrt(2.0 * static_cast<double>(frames))) + 1,
                                     kFramesPerAnchor);
     const int64_t kept_frames = with_gradient ? segment_frames : 0;
+    const bool has_terms = !all_classes && with_gradient && from_logits;
+    const int64_t room = 64 * most_slots >= classes ? kKeptDenseRowBytes : kKeptRowBytes;
+    keeps_rows = has_terms && segment_frames >= frames && frames <= room / int64_t{sizeof(C)} / row_size;
 
     slot_of_position = take<std::int32_t>(positions);
     class_of_slot = take<std::int32_t>(labels + 1);
     skips = take<C>(2 * positions);
-    norms = take<RowNorm>(all_classes ? 0 : frames);
+    slot_of_class = take<std::int32_t>(all_classes ? 0 : classes);
+    row_shifts = take<C>(all_classes ? 0 : all_frames);
+    row_sums = take<C>(all_classes ? 0 : all_frames);
+    row_totals = take<C>(all_classes ? 0 : all_frames);
     shifts = take<C>(all_frames);
     sums = take<C>(all_frames);
     forward_states = take<C>(states_size);
     backward_states = take<C>(states_size);
     work = take<C>(2 * positions, lanes);
     posteriors = take<C>(most_slots, lanes);
-    rows = take<C>(all_classes || !with_gradient ? 0 : row_size, keeps_rows ? frames : 1);
+    terms = has_terms ? take<C>(row_size, keeps_rows ? frames : 1) : nullptr;
     emissions = take<C>(2 * most_slots, std::max(kept_frames, lanes));
     kept = take<C>(kept_per_frame, kept_frames);
     anchors = take<C>(states_size, kept_frames / kFramesPerAnchor);
@@ -72,24 +77,28 @@ struct CtcWorkspace {
   /// The labels and the last blank, in whole blocks.
   int64_t positions;
   int64_t states_size;
+  /// An odd number of cache lines, so that the rows of a tile fall into different sets.
   int64_t row_size;
   int64_t segment_frames;
   int64_t bytes = 0;
 
   std::int32_t* slot_of_position;
   std::int32_t* class_of_slot;
+  std::int32_t* slot_of_class;
   C* skips;
   /// By frame, from `emit`.
   C* shifts;
   C* sums;
   /// By frame, of whole rows, unless `all_classes`.
-  RowNorm* norms;
+  C* row_shifts;
+  C* row_sums;
+  C* row_totals;
   C* forward_states;
   C* backward_states;
   C* work;
   C* posteriors;
   /// The exponentials of the current row, or of each with `keeps_rows`.
-  C* rows;
+  C* terms;
   /// Of the current segment.
   C* emissions;
   C* kept;

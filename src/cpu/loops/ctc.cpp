@@ -18,25 +18,30 @@ const RatioLoops& ratio_lattice(int64_t labels) {
 template <class T>
 constexpr CtcLoops<T> ctc_loops() {
   using L = Lattice<Compute<T>>;
-  CtcLoops<T> loops{L::kWidth,
-                    Tiles<T>::emit,
-                    L::start,
-                    L::forward,
-                    L::total,
-                    L::backward,
-                    Tiles<T>::template write_tile<Weights<Compute<T>>>,
-                    nullptr,
-                    ratio_lattice,
-                    nullptr,
-                    Rows<T>::softmax_row,
-                    Rows<T>::finish_row,
-                    Rows<T>::plain_row,
-                    Rows<T>::scale_rows,
-                    Rows<T>::write_late,
-                    Rows<T>::value_of};
+  using Softmax = SoftmaxRows<T, ByMaximum<T>>;
+  using Plain = PlainRows<T>;
+  CtcLoops<T> loops{};
+  loops.lanes = L::kWidth;
+  loops.emit = Tiles<T>::emit;
+  loops.start = L::start;
+  loops.forward = L::forward;
+  loops.total = L::total;
+  loops.backward = L::backward;
+  loops.write_tile = Tiles<T>::template write_tile<Weights<Compute<T>>>;
+  loops.rows_by_maximum = {Softmax::measure, Softmax::write};
+  loops.plain_rows = {Plain::template check<false>, Plain::template check<true>};
+  loops.finish_rows = Softmax::finish;
+  loops.write_late = Softmax::write_late;
+  loops.scale_rows = scale_rows<T>;
+  loops.is_sound = Plain::is_sound;
+  loops.value_of = Plain::value_of;
   if constexpr (!std::is_same_v<T, double>) {
+    using Ratios = SoftmaxRows<T, ByBlank<T>>;
     loops.emit_ratios = Tiles<T>::emit_ratios;
+    loops.ratio_lattice = ratio_lattice;
     loops.write_ratio_tile = Tiles<T>::template write_tile<Floats>;
+    loops.rows_by_blank = {Ratios::measure, Ratios::write};
+    loops.emit_kept_ratios = Ratios::emit_kept;
   }
   return loops;
 }

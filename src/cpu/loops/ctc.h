@@ -24,10 +24,9 @@ template <class T>
 struct ScoreTile {
   const T* rows;
   std::int64_t row_stride;
-  /// How far on the rows to prefetch lie, when every class has a slot.
+  /// How far on the rows to prefetch lie.
   std::int64_t ahead;
   int frames;
-  std::int64_t classes;
   /// Null when every class has the slot of its own number.
   const std::int32_t* class_of_slot;
   int slots;
@@ -58,10 +57,10 @@ struct TotalWeight {
   std::int64_t exponent;
 };
 
-/// The lattice of ratios, for one size of block. Sizes count floats per block.
+/// The lattice of ratios, for one size of block.
 struct RatioLoops {
   int positions;
-  int states_size;
+  /// Floats per block and tile.
   int kept_size;
   /// Sets the skips and the first forward states of a tile that has `all` blocks.
   void (*start)(const LatticeTile<float>& all);
@@ -73,32 +72,53 @@ struct RatioLoops {
   bool (*backward)(const LatticeTile<float>& tile, float* posteriors, int slots);
 };
 
-/// A gradient row that is still to be written: `factor` times what `ScoreRow::work` holds.
+/// A gradient row that is still to be written: `factor` times what `RowTile::terms` holds.
 template <class T>
 struct LateRow {
   T* grad = nullptr;
   Compute<T> factor = 0;
 };
 
-/// One frame of a large alphabet.
+/// The whole rows of a tile, when only the target's classes have slots.
 template <class T>
-struct ScoreRow {
+struct RowTile {
+  using C = Compute<T>;
+
   const T* scores;
-  /// The row that comes next, for prefetching.
-  const T* next;
+  std::int64_t score_stride;
+  /// Null for the loss alone.
+  T* grad;
+  std::int64_t grad_stride;
+  /// How far on the rows to prefetch lie.
+  std::int64_t scores_ahead;
+  std::int64_t grad_ahead;
+  int frames;
+  int slots;
   std::int64_t classes;
-  /// Room for the row and a vector more. Null for the loss alone; the rest is only for the gradient.
-  Compute<T>* work = nullptr;
-  /// If null, `softmax_row` leaves the row in `work` for `finish_row`.
-  T* grad = nullptr;
-  Compute<T> scale = 0;
-  const std::int32_t* class_of_slot = nullptr;
-  int slots = 0;
-  /// This frame's lane of the first slot's vector.
-  const Compute<T>* posteriors = nullptr;
-  /// If given, `softmax_row` leaves its row here, and writes the one that it finds past the cache as it
-  /// computes.
-  LateRow<T>* late = nullptr;
+  std::int64_t blank;
+  const std::int32_t* class_of_slot;
+  /// Each row's exponentials, in some unit. Null for the loss alone, and one row unless they are kept.
+  C* terms;
+  std::int64_t terms_stride;
+  /// By frame: a score, the sum of exp(score - shift), and that of the terms. A sum is NaN if the row has NaN
+  /// or +inf, and 0 if it is all -inf.
+  C* shifts;
+  C* sums;
+  C* totals;
+  const C* posteriors;
+  C scale;
+  /// If given, the gradient goes past the cache. `write` leaves each row here until it computes the next.
+  LateRow<T>* late;
+};
+
+/// The gradient is scale * (softmax - posterior), or from log-probabilities scale * -posterior, where a sum
+/// is 1 or NaN. False if the scores are out of range.
+template <class T>
+struct RowLoops {
+  /// On the way forward.
+  bool (*measure)(const RowTile<T>& tile);
+  /// On the way back, in place of `measure`.
+  bool (*write)(const RowTile<T>& tile);
 };
 
 /// Rows of a gradient that are each multiplied by their sequence's factor, or zeroed if they are padding.
@@ -122,12 +142,6 @@ struct ScaledRows {
   bool streams;
 };
 
-/// sum is that of exp(score - max): NaN if the row has NaN or +inf, and 0 if it is all -inf.
-struct RowNorm {
-  double max;
-  double sum;
-};
-
 template <class T>
 struct CtcLoops {
   using C = Compute<T>;
@@ -135,7 +149,7 @@ struct CtcLoops {
   int lanes;
 
   /// Makes each slot's exp(score - shift), where a frame's shift is its best slot's score, and their sums as
-  /// in `RowNorm`. Returns whether a score that is not far enough down for the floor got it by
+  /// in `RowTile`. Returns whether a score that is not far enough down for the floor got it by
   /// `kDeepestScore`.
   bool (*emit)(const ScoreTile<T>& tile, C* emissions, C* shifts, C* sums);
   /// Sets `vectors` of states to zero, but the blank at `position` to one.
@@ -157,15 +171,19 @@ struct CtcLoops {
   const RatioLoops& (*ratio_lattice)(std::int64_t labels);
   WriteTile write_ratio_tile;
 
-  /// The gradient is scale * (softmax - posterior).
-  RowNorm (*softmax_row)(const ScoreRow<T>& row);
-  /// With `late` it writes past the cache, at once; `write_late` must still follow the last row.
-  void (*finish_row)(const ScoreRow<T>& row, double sum);
-  /// The gradient is scale * -posterior; the sum is NaN or 1.
-  RowNorm (*plain_row)(const ScoreRow<T>& row);
+  RowLoops<T> rows_by_maximum;
+  /// Only for the route of ratios.
+  RowLoops<T> rows_by_blank;
+  RowLoops<T> plain_rows;
+  /// These two take the terms that `measure` has kept.
+  void (*emit_kept_ratios)(const RowTile<T>& tile, C* emissions);
+  void (*finish_rows)(const RowTile<T>& tile);
+  /// Must follow the last row that goes past the cache.
+  void (*write_late)(const LateRow<T>& late, const C* terms, std::int64_t classes);
 
   void (*scale_rows)(const ScaledRows<T>& job);
-  void (*write_late)(const LateRow<T>& late, const C* work, std::int64_t classes);
+  /// Whether a row has no NaN or +inf, and a finite score if it needs one.
+  bool (*is_sound)(const T* scores, std::int64_t classes, bool needs_finite);
   double (*value_of)(const T* score);
 };
 

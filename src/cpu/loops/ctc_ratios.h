@@ -46,13 +46,36 @@ struct RatioLattice {
     V of_left;
   };
 
+  /// A float for each frame and position of a block: [vector of the states][`seat` of the frame][lane].
+  using Cells = Vector<float, kWidth>[N][kFrames];
+
   struct Kept {
-    V labels[kFrames][N];
+    Cells ratios;
+    /// By seat.
+    V labels[N][kFrames];
     Units units[kStretches];
   };
 
-  /// [frames, positions of a block], in the order of the states.
-  using Cells = float[kFrames][kPositions];
+  /// Transposing each half of a vector by itself saves the costliest shuffles, but leaves the frames of the
+  /// two halves in turn.
+  STERNWAY_INLINE static std::size_t seat(int64_t frame) {
+    static constexpr auto kSeats = []<int... F>(std::integer_sequence<int, F...>) {
+      struct Table {
+        std::uint8_t offsets[kFrames];
+      };
+      return Table{{(F % kWidth * 2 + F / kWidth) * kWidth...}};
+    }
+    (std::make_integer_sequence<int, kFrames>());
+    return kSeats.offsets[frame];
+  }
+
+  /// A seat counts lanes, which an address can scale without a shift.
+  template <class Seats>
+  STERNWAY_INLINE static auto& at_seat(Seats& seats, std::size_t place) {
+    using Cell = std::remove_reference_t<decltype(seats[0])>;
+    using Number = std::conditional_t<std::is_const_v<Cell>, const Lane<Cell>, Lane<Cell>>;
+    return *reinterpret_cast<Cell*>(reinterpret_cast<Number*>(&seats[0]) + place);
+  }
 
   static constexpr int position_of(int cell) { return cell % kWidth * N + cell / kWidth; }
 
@@ -81,7 +104,7 @@ struct RatioLattice {
   STERNWAY_INLINE static const std::uint32_t* places_of(const LatticeTile<float>& tile, int64_t block) {
     return reinterpret_cast<const std::uint32_t*>(tile.work) + block * kPositions;
   }
-  STERNWAY_INLINE static Floats& at_place(float* by_slot, std::uint32_t place) {
+  STERNWAY_INLINE static Floats& at_place(float* by_slot, std::size_t place) {
     return *reinterpret_cast<Floats*>(reinterpret_cast<double*>(by_slot) + place);
   }
 
@@ -98,22 +121,38 @@ struct RatioLattice {
     const std::uint32_t* const places = places_of(tile, block);
     Floats least = broadcast<Floats>(1);
     STERNWAY_UNROLL
-    for (int first = 0; first < kPositions; first += kFrames) {
-      Floats rows[kFrames];
+    for (int j = 0; j < N; ++j) {
+      Floats rows[kWidth];
       STERNWAY_UNROLL
-      for (int i = 0; i < kFrames; ++i) {
-        rows[i] = at_place(tile.emissions, places[first + i]);
+      for (int i = 0; i < kWidth; ++i) {
+        rows[i] = at_place(tile.emissions, places[j * kWidth + i]);
         least = min(least, rows[i]);
       }
-      transpose(rows);
+      transpose_squares<kWidth>(rows);
       STERNWAY_UNROLL
-      for (int f = 0; f < kFrames; ++f) store_bits(cells[f] + first, rows[f]);
+      for (int i = 0; i < kWidth; ++i) store_bits(&cells[j][2 * i], rows[i]);
     }
     return least;
   }
 
-  STERNWAY_INLINE static V ratios_at(const float* cells, int vector) {
-    return widen_floats(load_bits<Vector<float, kWidth>>(cells + vector * kWidth));
+  /// The reverse of `spread`, which adds.
+  STERNWAY_INLINE static void collect(const LatticeTile<float>& tile, int64_t block, const Cells& cells,
+                                      float* by_slot) {
+    const std::uint32_t* const places = places_of(tile, block);
+    STERNWAY_UNROLL
+    for (int j = 0; j < N; ++j) {
+      Floats rows[kWidth];
+      STERNWAY_UNROLL
+      for (int i = 0; i < kWidth; ++i) rows[i] = load_bits<Floats>(&cells[j][2 * i]);
+      transpose_squares<kWidth>(rows);
+      STERNWAY_UNROLL
+      for (int i = 0; i < kWidth; ++i) {
+        std::size_t place = places[j * kWidth + i];
+        const Floats sum = at_place(by_slot, place) + rows[i];
+        asm("" : "+r"(place));  // or GCC would spend an instruction on the address
+        at_place(by_slot, place) = sum;
+      }
+    }
   }
 
   /// `left` holds the exponents of the block before, and gets those of this one.
@@ -163,10 +202,11 @@ struct RatioLattice {
     V largest{};
     V least_of_left = broadcast<V>(1);
     for (int64_t block = tile.first; block < tile.last; ++block) {
-      alignas(kVectorBytes) Cells cells;
-      least = min(least, spread(tile, block, cells));
-      const V* const skips = reinterpret_cast<const V*>(tile.skips) + block * N;
       Kept* const kept = Keep ? reinterpret_cast<Kept*>(tile.kept) + (block - tile.first) : nullptr;
+      alignas(kVectorBytes) Cells unkept;
+      Cells& ratios = Keep ? kept->ratios : unkept;
+      least = min(least, spread(tile, block, ratios));
+      const V* const skips = reinterpret_cast<const V*>(tile.skips) + block * N;
       States& stored = reinterpret_cast<States*>(tile.states)[block];
       States now = copy_of(stored);
       for (int stretch = 0; stretch < kStretches && stretch * kStretch < tile.frames; ++stretch) {
@@ -174,20 +214,22 @@ struct RatioLattice {
         if constexpr (Keep) kept->units[stretch] = {units.change, units.of_left};
         least_of_left = min(least_of_left, units.of_left);
         const V first_skip = skips[0] * units.of_left;
-        for (int f = stretch * kStretch, end = min(f + kStretch, tile.frames); f < end; ++f) {
-          const V entering = slide<kWidth - 1>(edge[f], now.label[N - 1]);
-          edge[f] = now.label[N - 1];
+        for (int64_t f = stretch * kStretch, end = min<int64_t>(f + kStretch, tile.frames); f < end; ++f) {
+          const std::size_t place = seat(f);
+          const V entering = slide<kWidth - 1>(at_seat(edge, place), now.label[N - 1]);
+          at_seat(edge, place) = now.label[N - 1];
           largest += now.label[N - 1];
           STERNWAY_UNROLL
           for (int j = N - 1; j > 0; --j) {
-            now.label[j] =
-                fma(skips[j], now.label[j - 1], now.label[j] + now.blank[j]) * ratios_at(cells[f], j);
+            now.label[j] = fma(skips[j], now.label[j - 1], now.label[j] + now.blank[j]) *
+                           widen_floats(at_seat(ratios[j], place));
             now.blank[j] += now.label[j - 1];
           }
-          now.label[0] = fma(first_skip, entering, now.label[0] + now.blank[0]) * ratios_at(cells[f], 0);
+          now.label[0] = fma(first_skip, entering, now.label[0] + now.blank[0]) *
+                         widen_floats(at_seat(ratios[0], place));
           now.blank[0] = fma(units.of_left, entering, now.blank[0]);
           STERNWAY_UNROLL
-          for (int j = 0; Keep && j < N; ++j) kept->labels[f][j] = now.label[j];
+          for (int j = 0; Keep && j < N; ++j) at_seat(kept->labels[j], place) = now.label[j];
         }
         // The other labels of earlier frames have been added to a blank. A sum, unlike a maximum, keeps NaN.
         V sum = now.blank[0] + now.label[0];
@@ -223,18 +265,17 @@ struct RatioLattice {
     return {total, exponent};
   }
 
-  /// Each label's posterior replaces its ratio in `cells`.
   STERNWAY_INLINE static void backward_frames(States& stored, const Kept& kept, const V* skips, int frames,
-                                              V* edge, Cells& cells) {
+                                              V (&edge)[kFrames], Cells& posteriors) {
     States now = copy_of(stored);
     for (int stretch = kStretches == 1 ? 0 : (frames - 1) / kStretch; stretch >= 0; --stretch) {
       const V of_left = kept.units[stretch].of_left;
-      for (int f = min((stretch + 1) * kStretch, frames) - 1; f >= stretch * kStretch; --f) {
+      for (int64_t f = min((stretch + 1) * kStretch, frames) - 1; f >= stretch * kStretch; --f) {
+        const std::size_t place = seat(f);
         STERNWAY_UNROLL
         for (int j = 0; j < N; ++j) {
-          const V posterior = now.label[j] * kept.labels[f][j];
-          now.label[j] *= ratios_at(cells[f], j);
-          store_bits(cells[f] + j * kWidth, convert_lanes<float>(posterior));
+          at_seat(posteriors[j], place) = convert_lanes<float>(now.label[j] * at_seat(kept.labels[j], place));
+          now.label[j] *= widen_floats(at_seat(kept.ratios[j], place));
         }
         const V leaving = fma(skips[0], now.label[0], now.blank[0]) * of_left;
         STERNWAY_UNROLL
@@ -243,8 +284,8 @@ struct RatioLattice {
           now.label[j] = fma(skips[j + 1], now.label[j + 1], now.label[j] + now.blank[j + 1]);
         }
         now.blank[N - 1] += now.label[N - 1];
-        now.label[N - 1] += slide<1>(leaving, edge[f]);
-        edge[f] = leaving;
+        now.label[N - 1] += slide<1>(leaving, at_seat(edge, place));
+        at_seat(edge, place) = leaving;
       }
       STERNWAY_UNROLL
       for (int j = 0; j < N; ++j) {
@@ -261,32 +302,21 @@ struct RatioLattice {
     for (int slot = 0; slot < slots; ++slot) posteriors[slot] = Floats{};
     V edge[kFrames];
     clear(edge);
-    Floats of_labels{};
+    // Frames past the last are collected too.
+    alignas(kVectorBytes) Cells cells;
+    if (tile.frames < kFrames) std::memset(cells, 0, sizeof(cells));
     for (int64_t block = tile.last - 1; block >= tile.first; --block) {
-      alignas(kVectorBytes) Cells cells;
-      spread(tile, block, cells);
       backward_frames(reinterpret_cast<States*>(tile.states)[block],
                       reinterpret_cast<const Kept*>(tile.kept)[block - tile.first],
                       reinterpret_cast<const V*>(tile.skips) + block * N, tile.frames, edge, cells);
-      const std::uint32_t* const places = places_of(tile, block);
-      STERNWAY_UNROLL
-      for (int first = 0; first < kPositions; first += kFrames) {
-        Floats rows[kFrames];
-        STERNWAY_UNROLL
-        for (int f = 0; f < kFrames; ++f) rows[f] = load(cells[f] + first);
-        transpose(rows);
-        Floats sum = rows[0];
-        STERNWAY_UNROLL
-        for (int i = 0; i < kFrames; ++i) {
-          at_place(posterior_memory, places[first + i]) += rows[i];
-          if (i > 0) sum += rows[i];
-        }
-        of_labels += sum;
-      }
+      collect(tile, block, cells, posterior_memory);
     }
+    Floats of_labels = slots % 2 != 0 ? posteriors[slots - 1] : Floats{};
+#pragma GCC unroll 2
+    for (int slot = 1; slot < slots; slot += 2) of_labels += posteriors[slot - 1] + posteriors[slot];
     posteriors[tile.blank_slot] = max(Floats{}, 1 - of_labels);
     // The derivative of a state that no path has reached yet can overflow, and would turn others to NaN.
-    return all_lanes((of_labels < 1.001F) | ~first_lanes<Floats>(tile.frames));
+    return all_lanes(of_labels < 1.001F);
   }
 
   // GCC would copy whole states through memory, 16 bytes at a time.
@@ -305,9 +335,8 @@ struct RatioLattice {
     return to;
   }
 
-  static constexpr RatioLoops kLoops{
-      kPositions, sizeof(States) / sizeof(float), sizeof(Kept) / sizeof(float), start, forward, turn,
-      backward};
+  static constexpr RatioLoops kLoops{kPositions, sizeof(Kept) / sizeof(float), start, forward, turn,
+                                     backward};
 };
 
 }  // namespace sternway::cpu::STERNWAY_ISA

@@ -1,15 +1,68 @@
 #pragma once
 
-// Frames of a large alphabet, where the time goes to memory: each row is read once and its gradient written
-// once.
-#include "cpu/loops/ctc.h"
-#include "cpu/loops/simd_math.h"
-#include "cpu/loops/streaming.h"
+// Whole rows of a large alphabet, with classes in the lanes: each is read once and its gradient written once.
+// Rows have at least a vector.
+#include "cpu/loops/ctc_scale.h"
+#include "cpu/loops/ctc_tiles.h"
 
 namespace sternway::cpu::STERNWAY_ISA {
 
+/// Gives -inf for a row of -inf, and may ignore a NaN.
 template <class T>
-struct Rows {
+Compute<T> max_of(const T* scores, int64_t count) {
+  using C = Compute<T>;
+  constexpr int kWidth = kLanes<C>;
+  if (count < kWidth) return reduce_max(load_partial(scores, count, -kInfinity<C>));
+  const Vector<C> last = load(scores + count - kWidth);
+  Vector<C> best[4] = {last, last, last, last};
+  int64_t i = 0;
+  for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
+    STERNWAY_UNROLL
+    for (int k = 0; k < 4; ++k) best[k] = max(best[k], load(scores + i + k * kWidth));
+  }
+  for (; i + kWidth < count; i += kWidth) best[0] = max(best[0], load(scores + i));
+  return reduce_max(max(max(best[0], best[1]), max(best[2], best[3])));
+}
+
+/// Terms relative to the row's maximum, which suit any scores.
+template <class T>
+struct ByMaximum {
+  using C = Compute<T>;
+  using V = Vector<C>;
+  static constexpr bool kCanFail = false;
+
+  STERNWAY_INLINE static C shift_of(const T* scores, const RowTile<T>& tile) {
+    const C largest = max_of(scores, tile.classes);
+    return largest > -kInfinity<C> ? largest : 0;
+  }
+  STERNWAY_INLINE static V unit(V /*shifts*/) { return broadcast<V>(Format<C>::kTermUnit); }
+
+  template <int N>
+  STERNWAY_INLINE void split(V (&scores)[N], V (&powers)[N]) const {
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) scores[i] -= shift;
+    split_nonpositive<0>(scores, powers);
+    term_of_rest(scores);
+  }
+
+  V shift;
+};
+
+/// Terms relative to the blank's, which saves the pass for the maximum.
+template <class T>
+struct ByBlank : BlankTerms {
+  static constexpr bool kCanFail = true;
+  using BlankTerms::BlankTerms;
+
+  STERNWAY_INLINE static float shift_of(const T* scores, const RowTile<T>& tile) {
+    return widen<T>(broadcast<Stored<T>>(load_bits<Lane<Stored<T>>>(scores + tile.blank)))[0];
+  }
+  STERNWAY_INLINE static Floats unit(Floats shifts) { return blank_term(shifts); }
+};
+
+/// The softmax of a tile's rows, with `Terms` one of the two above.
+template <class T, class Terms>
+class SoftmaxRows {
   using C = Compute<T>;
   using V = Vector<C>;
   static constexpr int kWidth = kLanes<C>;
@@ -17,176 +70,241 @@ struct Rows {
   static constexpr int kStep = kTogether * kWidth;
   static constexpr int kLineElements = kCacheLineBytes / sizeof(T);
 
-  STERNWAY_INLINE static void prefetch_step(const T* row, int64_t first) {
-    STERNWAY_UNROLL
-    for (int i = 0; i < kStep; i += kLineElements) prefetch(row, first + i);
+ public:
+  static bool measure(const RowTile<T>& tile) {
+    return (tile.terms != nullptr ? measure_rows<true> : measure_rows<false>)(tile);
   }
 
-  /// 0 if that is -inf.
-  static C max_of(const T* scores, int64_t count) {
-    V best[kTogether];
-    for (V& each : best) each = broadcast<V>(-kInfinity<C>);
-    int64_t i = 0;
-    for (; i + kStep <= count; i += kStep) {
-      STERNWAY_UNROLL
-      for (int k = 0; k < kTogether; ++k) best[k] = max(best[k], load(scores + i + k * kWidth));
+  static bool write(const RowTile<T>& given) {
+    const RowTile<T> tile = given;
+
+    for (int f = tile.frames - 1; f >= 0; --f) {
+      T* const grad = tile.grad + f * tile.grad_stride;
+      const T* const scores = tile.scores + f * tile.score_stride;
+      const C shift = Terms::shift_of(scores, tile);
+      if (Terms::kCanFail) prefetch(scores, tile.scores_ahead + tile.blank);
+      const C total = reduce_sum(tile.late != nullptr ? sum_and_stream(tile, scores, shift)
+                                                      : sum_and_keep(tile, scores, shift));
+      tile.shifts[f] = shift;
+      tile.totals[f] = total;
+      for (int slot = 0; slot < tile.slots; ++slot)
+        tile.terms[tile.class_of_slot[slot]] -= tile.posteriors[slot * kWidth + f] * total;
+      if (tile.late != nullptr) {
+        *tile.late = {grad, tile.scale / total};
+      } else {
+        write_row(tile, tile.terms, grad, tile.scale / total);
+      }
     }
-    for (; i < count; i += kWidth)
-      best[0] = max(best[0], load_partial(scores + i, min<int64_t>(count - i, kWidth), -kInfinity<C>));
-    const C largest = reduce_max(max(max(best[0], best[1]), max(best[2], best[3])));
-    return largest > -kInfinity<C> ? largest : 0;
+    return conclude(tile, load(tile.totals));
   }
 
-  template <class Source>
-  STERNWAY_INLINE static auto stream_of(const LateRow<T>& late, const Source* work, int64_t count) {
-    const auto source = [work, factor = late.factor](int64_t at) {
-      return narrow<T>(load(work + at) * factor);
-    };
-    return RowStream(late.grad, count, source);
+  /// For rows whose terms `measure` has kept.
+  static void finish(const RowTile<T>& given) {
+    const RowTile<T> tile = given;
+    const V totals = load(tile.totals);
+    const FrameRows rows(tile.terms, tile.terms_stride, tile.frames);
+    for (int slot = 0; slot < tile.slots; ++slot) {
+      const int64_t at = tile.class_of_slot[slot];
+      const V rest = rows.column(at) - load(tile.posteriors + slot * kWidth) * totals;
+      STERNWAY_UNROLL
+      for (int f = kWidth - 1; f >= 0; --f) rows[f][at] = rest[f];
+    }
+    const V factors = tile.scale / totals;
+    for (int f = tile.frames - 1; f >= 0; --f) {
+      const C* const terms = tile.terms + f * tile.terms_stride;
+      T* const grad = tile.grad + f * tile.grad_stride;
+      if (tile.late != nullptr) {
+        scaled_stream(terms, grad, tile.classes, factors[f]).write_up_to(tile.classes);
+      } else {
+        write_row(tile, terms, grad, factors[f]);
+      }
+    }
   }
 
-  static void write_late(const LateRow<T>& late, const C* work, int64_t count) {
-    stream_of(late, work, count).write_up_to(count);
+  static void write_late(const LateRow<T>& late, const C* terms, int64_t count) {
+    scaled_stream(terms, late.grad, count, late.factor).write_up_to(count);
     finish_streaming();
   }
 
-  /// The arithmetic hides the wait for the next row, and for the lines that the gradient will overwrite.
+  /// The emissions of the ratio route, from the terms that `measure` has kept.
+  static void emit_kept(const RowTile<T>& given, C* emissions) {
+    const RowTile<T> tile = given;
+    const FrameRows rows(tile.terms, tile.terms_stride, tile.frames);
+    const V unit = rows.column(tile.blank);
+    for (int slot = 0; slot < tile.slots; ++slot)
+      store(emissions + slot * kWidth, rows.column(tile.class_of_slot[slot]) / unit);
+  }
+
+ private:
+  /// Adds the terms of the `N` vectors from `at` on to `sum`.
+  template <int N, bool Keep, class Stream>
+  STERNWAY_INLINE static void add_terms(const Terms& rule, const T* scores, C* kept, int64_t at, V& sum,
+                                        Stream& before) {
+    V factors[N];
+    V powers[N];
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) factors[i] = load(scores + at + i * kWidth);
+    rule.split(factors, powers);
+    before.template keep_ahead<N * kWidth>(at);
+    // The product is exact, so both ways give the same sum.
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if constexpr (Keep) {
+        store(kept + at + i * kWidth, factors[i] *= powers[i]);
+        sum += factors[i];
+      } else {
+        sum = fma(factors[i], powers[i], sum);
+      }
+    }
+  }
+
+  /// The sum of a row's terms, lane by lane. The arithmetic hides the wait for the row `ahead`. Each line of
+  /// the row `before` goes out just before its terms are overwritten.
+  template <bool Keep, class Stream = NoStream>
+  STERNWAY_INLINE static V sum_terms(const T* scores, int64_t count, int64_t ahead, C shift, C* kept,
+                                     Stream before = {}) {
+    constexpr int64_t kBlock = 16 * kStep;  // short enough for a sum not to drift
+    const Terms rule{broadcast<V>(shift)};
+    const int64_t body = (count - 1) / kWidth * kWidth;
+    V total{};
+    V sum{};
+    int64_t at = 0;
+    while (true) {
+      for (const int64_t end = min(at + kBlock, body) - kStep; at <= end; at += kStep) {
+        STERNWAY_UNROLL
+        for (int i = 0; i < kStep; i += kLineElements) prefetch(scores, ahead + at + i);
+        add_terms<kTogether, Keep>(rule, scores, kept, at, sum, before);
+      }
+      if (at + kStep > body) break;
+      // What the total cannot hold starts the next block.
+      const V rounded = total + sum;
+      sum -= rounded - total;
+      total = rounded;
+    }
+    before.write_up_to(count);
+    NoStream none;
+    for (; at < body; at += kWidth) {
+      prefetch(scores, ahead + at);
+      add_terms<1, Keep>(rule, scores, kept, at, sum, none);
+    }
+    // The last vector overlaps the one before.
+    V last{};
+    prefetch(scores, ahead + count - 1);
+    add_terms<1, Keep>(rule, scores, kept, count - kWidth, last, none);
+    return total + (sum + keep(~first_lanes<V>(body + kWidth - count), last));
+  }
+
+  [[gnu::noinline]] static V sum_and_keep(const RowTile<T>& tile, const T* scores, C shift) {
+    return sum_terms<true>(scores, tile.classes, tile.scores_ahead, shift, tile.terms);
+  }
+
+  [[gnu::noinline]] static V sum_and_stream(const RowTile<T>& tile, const T* scores, C shift) {
+    const C* const terms = tile.terms;
+    return sum_terms<true>(scores, tile.classes, tile.scores_ahead, shift, tile.terms,
+                           scaled_stream(terms, tile.late->grad, tile.classes, tile.late->factor));
+  }
+
   template <bool Keep>
-  static double sum_of_exp(const ScoreRow<T>& row, C shift) {
-    constexpr int64_t kBlock = 64 * kStep;  // short enough for a float sum not to drift
-    const T* const scores = row.scores;
-    const T* const next = row.next;
-    const T* const grad = row.late == nullptr ? row.grad : nullptr;
-    C* const work = row.work;
-    const int64_t count = row.classes;
-    // Each line of the late row goes out before `work` is overwritten there.
-    auto writer = stream_of(row.late != nullptr ? *row.late : LateRow<T>{nullptr, 0}, work, count);
-    double total = 0;
-    for (int64_t i = 0; i < count;) {
-      const int64_t end = min(count, i + kBlock);
-      V sum{};
-      for (; i + kStep <= end; i += kStep) {
-        prefetch_step(next, i);
-        if (Keep && grad != nullptr) prefetch_step(grad, i);
-        V terms[kTogether];
-        STERNWAY_UNROLL
-        for (int k = 0; k < kTogether; ++k) terms[k] = load(scores + i + k * kWidth) - shift;
-        exp_nonpositive(terms);
-        if constexpr (Keep) writer.template keep_ahead<kStep>(i);
-        STERNWAY_UNROLL
-        for (int k = 0; Keep && k < kTogether; ++k) store(work + i + k * kWidth, terms[k]);
-        sum += sum_of(terms);
-      }
-      if constexpr (Keep) writer.write_up_to(end);
-      for (; i < end; i += kWidth) {
-        const V term =
-            exp_nonpositive(load_partial(scores + i, min<int64_t>(end - i, kWidth), -kInfinity<C>) - shift);
-        if constexpr (Keep) store(work + i, term);
-        sum += term;
-      }
-      total += reduce_sum(sum);
+  static bool measure_rows(const RowTile<T>& given) {
+    const RowTile<T> tile = given;
+    V sums[kWidth];
+    for (int f = tile.frames; f < kWidth; ++f) sums[f] = V{};
+    for (int f = 0; f < tile.frames; ++f) {
+      const T* const scores = tile.scores + f * tile.score_stride;
+      const C shift = tile.shifts[f] = Terms::shift_of(scores, tile);
+      sums[f] = sum_terms<Keep>(scores, tile.classes, tile.scores_ahead, shift,
+                                Keep ? tile.terms + f * tile.terms_stride : nullptr);
     }
-    return total;
+    const V totals = reduce_each(sums, Plus());
+    store(tile.totals, totals);
+    return conclude(tile, totals);
   }
 
-  /// The last vector overlaps the one before, so in place it has to be read first. `ahead` is how far on both
-  /// rows are prefetched.
-  template <class Source>
-  STERNWAY_INLINE static void scale(const Source* source, T* target, int64_t count, C factor,
-                                    int64_t ahead = 0) {
-    if (count < kWidth) return store_partial(target, load_partial(source, count) * factor, count);
-    const int64_t last = count - kWidth;
-    const V tail = load(source + last) * factor;
+  STERNWAY_INLINE static bool conclude(const RowTile<T>& tile, V totals) {
+    const auto used = first_lanes<V>(tile.frames);
+    const V shifts = keep(used, load(tile.shifts));
+    const V sums = totals / Terms::unit(shifts);
+    store(tile.sums, sums);
+    if constexpr (Terms::kCanFail) {
+      // A gradient's factor must not underflow.
+      const bool unscaled = tile.grad == nullptr || tile.scale == 0;
+      const V scale = abs(broadcast<V>(unscaled ? 1 : tile.scale));
+      const auto fits = (sums < kLargestRatio) & ~(scale < totals * Format<C>::kSmallestNormal);
+      return Terms::suit(shifts) && all_lanes(fits | ~used);
+    }
+    return true;
+  }
+
+  STERNWAY_INLINE static void write_row(const RowTile<T>& tile, const C* terms, T* grad, C factor) {
+    scale_row(
+        terms, grad, tile.classes, factor,
+        [ grad, ahead = tile.grad_ahead ](int64_t at)
+            __attribute__((always_inline)) { prefetch(grad, ahead + at); });
+  }
+};
+
+/// Rows of log-probabilities, which need only be checked for NaN and +inf.
+template <class T>
+struct PlainRows {
+  using C = Compute<T>;
+  using V = Vector<C>;
+  static constexpr int kWidth = kLanes<C>;
+  static constexpr int kLineElements = kCacheLineBytes / sizeof(T);
+
+  /// Also sets `grad` to zero, with `Clears`.
+  template <bool Clears>
+  STERNWAY_INLINE static bool is_below_infinity(const T* scores, int64_t count, int64_t ahead, T* grad,
+                                                int64_t grad_ahead) {
+    IntsOf<V> below = IntsOf<V>{} - 1;
+    const auto visit = [&](int64_t at) __attribute__((always_inline)) {
+      below &= load(scores + at) < kInfinity<C>;
+      if constexpr (Clears) store_bits(grad + at, Stored<T>{});
+    };
+    const auto look_ahead = [&](int64_t at) __attribute__((always_inline)) {
+      prefetch(scores, ahead + at);
+      if constexpr (Clears) prefetch(grad, grad_ahead + at);
+    };
     int64_t i = 0;
-    for (; i + kLineElements <= last; i += kLineElements) {
-      prefetch(source, i + ahead);
-      prefetch(target, i + ahead);
+    for (; i + kLineElements <= count; i += kLineElements) {
+      look_ahead(i);
       STERNWAY_UNROLL
-      for (int k = 0; k < kLineElements; k += kWidth) store(target + i + k, load(source + i + k) * factor);
+      for (int k = 0; k < kLineElements; k += kWidth) visit(i + k);
     }
-    prefetch(source, last + ahead);
-    prefetch(target, last + ahead);
-    for (; i < last; i += kWidth) store(target + i, load(source + i) * factor);
-    store(target + last, tail);
+    look_ahead(count - 1);
+    for (; i < count; i += kWidth) visit(min(i, count - kWidth));
+    return all_lanes(below);
   }
 
-  static void scale_rows(const ScaledRows<T>& given) {
-    constexpr int64_t kAhead = 2048 / sizeof(T);
-    const ScaledRows<T> job = given;
-    const int64_t count = job.classes;
-    const bool streams = job.streams && suits_streaming(job.target, count, job.target_stride);
-    for (int64_t row = 0; row < job.rows; ++row) {
-      const auto [factor, frames] = job.sequence[job.across_sequences ? row : 0];
-      const T* const source = job.source + row * job.source_stride;
-      T* const target = job.target + row * job.target_stride;
-      if (job.frame + (job.across_sequences ? 0 : row) >= frames) {
-        std::memset(static_cast<void*>(target), 0, static_cast<std::size_t>(count) * sizeof(T));
-      } else if (streams) {
-        prefetch_shared_line(target, job.target_stride + count);
-        stream_of({target, factor}, source, count).write_up_to(count);
-      } else if (source != target || factor != 1) {
-        scale(source, target, count, factor, kAhead);
+  template <bool Writes>
+  static bool check(const RowTile<T>& given) {
+    const RowTile<T> tile = given;
+    for (int turn = 0; turn < tile.frames; ++turn) {
+      const int f = Writes ? tile.frames - 1 - turn : turn;
+      T* const grad = Writes ? tile.grad + f * tile.grad_stride : nullptr;
+      const bool sound = is_below_infinity<Writes>(tile.scores + f * tile.score_stride, tile.classes,
+                                                   tile.scores_ahead, grad, tile.grad_ahead);
+      tile.sums[f] = sound ? 1 : static_cast<C>(__builtin_nan(""));
+    }
+    if constexpr (Writes) {
+      const FrameRows rows(tile.grad, tile.grad_stride, tile.frames);
+      for (int slot = 0; slot < tile.slots; ++slot) {
+        const Stored<T> values = narrow<T>(load(tile.posteriors + slot * kWidth) * -tile.scale);
+        const int64_t at = tile.class_of_slot[slot];
+        STERNWAY_UNROLL
+        for (int f = kWidth - 1; f >= 0; --f) store_bits(rows[f] + at, values[f]);
       }
     }
-    if (streams) finish_streaming();
+    return true;
+  }
+
+  /// For a row of any length.
+  static bool is_sound(const T* scores, int64_t count, bool needs_finite) {
+    const bool below = count < kWidth ? all_lanes(load_partial(scores, count) < kInfinity<C>)
+                                      : is_below_infinity<false>(scores, count, 0, nullptr, 0);
+    return below && (!needs_finite || max_of(scores, count) > -kInfinity<C>);
   }
 
   static double value_of(const T* score) { return load_partial(score, 1)[0]; }
-
-  /// Takes the posteriors from the exponentials in `work`, and returns what makes those the gradient.
-  STERNWAY_INLINE static C subtract_posteriors(const ScoreRow<T>& row, double sum) {
-    C* const work = row.work;
-    const std::int32_t* const classes = row.class_of_slot;
-    const C* const posteriors = row.posteriors;
-    for (int slot = 0, slots = row.slots; slot < slots; ++slot)
-      work[classes[slot]] -= posteriors[slot * kWidth] * static_cast<C>(sum);
-    return static_cast<C>(row.scale / sum);
-  }
-
-  static RowNorm softmax_row(const ScoreRow<T>& row) {
-    const C shift = max_of(row.scores, row.classes);
-    if (row.work == nullptr) return {shift, sum_of_exp<false>(row, shift)};
-    const double sum = sum_of_exp<true>(row, shift);
-    if (row.late != nullptr) {
-      *row.late = {row.grad, subtract_posteriors(row, sum)};
-    } else if (row.grad != nullptr) {
-      finish_row(row, sum);
-    }
-    return {shift, sum};
-  }
-
-  static void finish_row(const ScoreRow<T>& row, double sum) {
-    const C factor = subtract_posteriors(row, sum);
-    if (row.late == nullptr) return scale(row.work, row.grad, row.classes, factor);
-    stream_of({row.grad, factor}, row.work, row.classes).write_up_to(row.classes);
-  }
-
-  static RowNorm plain_row(const ScoreRow<T>& row) {
-    const T* const scores = row.scores;
-    const T* const next = row.next;
-    T* const grad = row.grad;
-    const int64_t count = row.classes;
-    IntsOf<V> sound = IntsOf<V>{} - 1;
-    int64_t i = 0;
-    for (; i + kStep <= count; i += kStep) {
-      prefetch_step(next, i);
-      STERNWAY_UNROLL
-      for (int k = 0; k < kTogether; ++k) {
-        sound &= load(scores + i + k * kWidth) < kInfinity<C>;
-        if (grad != nullptr) store_bits(grad + i + k * kWidth, Stored<T>{});
-      }
-    }
-    for (; i < count; i += kWidth) {
-      const int64_t rest = min<int64_t>(count - i, kWidth);
-      sound &= load_partial(scores + i, rest) < kInfinity<C>;
-      if (grad != nullptr) store_bits_partial(grad + i, Stored<T>{}, rest);
-    }
-    for (int slot = 0; grad != nullptr && slot < row.slots; ++slot) {
-      const auto rounded = narrow<T>(broadcast<V>(-row.posteriors[slot * kWidth] * row.scale))[0];
-      std::memcpy(grad + row.class_of_slot[slot], &rounded, sizeof(T));
-    }
-    return {0, all_lanes(sound) ? 1 : __builtin_nan("")};
-  }
 };
 
 }  // namespace sternway::cpu::STERNWAY_ISA

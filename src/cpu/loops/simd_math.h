@@ -20,6 +20,9 @@ struct Format<float> {
   static constexpr float kLn2Low = -2.1219444e-4F;
   /// (exp(r) - 1) / r, highest power first: minimax for |r| <= ln(2) / 2, off by 9.3e-8 of exp(r).
   static constexpr float kExpSeries[] = {0.008290229F, 0.041898392F, 0.1666764F, 0.49999145F, 0.9999997F};
+  /// 120 exp(r) = r^5 + these, highest power first: minimax again, off by 1.2e-7 and exact at 0.
+  static constexpr float kMonicSeries[] = {5.028815F, 20.00063F, 59.998898F, 119.99997F, 120};
+  static constexpr float kTermUnit = 120;
   static constexpr int kLogTerms = 4;
 };
 
@@ -43,6 +46,7 @@ struct Format<double> {
                                           0.1666666666666667,
                                           0.5000000000000006,
                                           1.0};
+  static constexpr double kTermUnit = 1;
   static constexpr int kLogTerms = 10;
 };
 
@@ -53,24 +57,23 @@ inline constexpr Real kInfinity = static_cast<Real>(__builtin_inf());
 template <class Real>
 inline constexpr Real kRounder = static_cast<Real>(3ULL << (Format<Real>::kMantissaBits - 1));
 
-/// Splits exp(x) into a factor in [0.70, 1.42], which replaces x, and 2^n, where `rounded` becomes
-/// rounder + n and `rounder` is kRounder plus a whole number. For |n| < 2^15. Each step is taken for all `N`
-/// vectors before the next, since the chain of one is longer than a CPU looks ahead.
+/// Replaces x by x - n * ln(2), which is at most ln(2) / 2, where `rounded` becomes rounder + n and `rounder`
+/// is kRounder plus a whole number. For |n| < 2^15. Here and below, each step is taken for all `N` vectors
+/// before the next, since the chain of one is longer than a CPU looks ahead.
 ///
-/// With `Rounded`, n * ln(2) comes off a float in one step. That costs 2.8e-9 * |x| of the result, where the
-/// rounding of a computed x has cost 6e-8 * |x| already.
-template <bool Rounded = false, int N, class V>
-STERNWAY_INLINE void split_exp(V (&x)[N], V (&rounded)[N], V rounder) {
+/// With `OneStep`, a float's ln(2) is rounded. That costs 2.8e-9 * |x| of exp(x), or of a quotient of two
+/// that much of their difference, where rounding a computed x has cost 6e-8 * |x| already.
+template <bool OneStep, int N, class V>
+STERNWAY_INLINE void take_out_ln2(V (&x)[N], V (&rounded)[N], V rounder) {
   using Real = Lane<V>;
   using F = Format<Real>;
   V n[N];
-  V series[N];
   V c = shared_constant<N, V>(static_cast<Real>(1 / kLn2));
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) rounded[i] = fma(x[i], c, rounder);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) n[i] = rounded[i] - rounder;
-  constexpr bool kOneStep = Rounded && kFmaIsFused && std::is_same_v<Real, float>;
+  constexpr bool kOneStep = OneStep && kFmaIsFused && std::is_same_v<Real, float>;
   c = shared_constant<N, V>(kOneStep ? static_cast<Real>(-kLn2) : -F::kLn2High);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) x[i] = fma(n[i], c, x[i]);
@@ -79,18 +82,48 @@ STERNWAY_INLINE void split_exp(V (&x)[N], V (&rounded)[N], V rounder) {
     STERNWAY_UNROLL
     for (int i = 0; i < N; ++i) x[i] = fma(n[i], c, x[i]);
   }
-  c = shared_constant<N, V>(F::kExpSeries[0]);
+}
+
+/// Horner's rule, for the coefficients from `First` on.
+template <int First, int N, class V, int Count>
+STERNWAY_INLINE void extend_series(V (&series)[N], const V (&r)[N], const Lane<V> (&coefficients)[Count]) {
+  STERNWAY_UNROLL
+  for (int term = First; term < Count; ++term) {
+    const V c = shared_constant<N, V>(coefficients[term]);
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) series[i] = fma(series[i], r[i], c);
+  }
+}
+
+/// Replaces each r that `take_out_ln2` left by exp(r).
+template <int N, class V>
+STERNWAY_INLINE void exp_of_rest(V (&r)[N]) {
+  using F = Format<Lane<V>>;
+  V series[N];
+  V c = shared_constant<N, V>(F::kExpSeries[0]);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) series[i] = c;
-  STERNWAY_UNROLL
-  for (unsigned term = 1; term < std::extent_v<decltype(F::kExpSeries)>; ++term) {
-    c = shared_constant<N, V>(F::kExpSeries[term]);
-    STERNWAY_UNROLL
-    for (int i = 0; i < N; ++i) series[i] = fma(series[i], x[i], c);
-  }
+  extend_series<1>(series, r, F::kExpSeries);
   c = shared_constant<N, V>(1);
   STERNWAY_UNROLL
-  for (int i = 0; i < N; ++i) x[i] = fma(series[i], x[i], c);
+  for (int i = 0; i < N; ++i) r[i] = fma(series[i], r[i], c);
+}
+
+/// The same times `kTermUnit`, for the terms of a sum, in which that cancels. A series that starts with r^5
+/// starts with an addition, which needs no copy of a constant and leaves the multipliers free.
+template <int N, class V>
+STERNWAY_INLINE void term_of_rest(V (&r)[N]) {
+  if constexpr (std::is_same_v<Lane<V>, float>) {
+    V series[N];
+    const V c = shared_constant<N, V>(Format<float>::kMonicSeries[0]);
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) series[i] = r[i] + c;
+    extend_series<1>(series, r, Format<float>::kMonicSeries);
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) r[i] = series[i];
+  } else {
+    exp_of_rest(r);
+  }
 }
 
 /// The power of two whose biased exponent is in the low bits of `biased`; exactly 0 if that is 0.
@@ -99,25 +132,44 @@ STERNWAY_INLINE V power_of_two(Bits biased) {
   return bits_as<V>(bits_as<BitsOf<V>>(biased) << Format<Lane<V>>::kMantissaBits);
 }
 
-/// Replaces each x <= 0 by exp(x) * 2^Scale, within 3 + |x| / 20 ULP while that is a normal number; exact for
-/// 0. Anything below, -inf included, goes to exactly 0 within a factor of two.
-template <int Scale = 0, int N, class V>
-STERNWAY_INLINE void exp_nonpositive(V (&x)[N]) {
+/// `take_out_ln2` for x <= 0, with 2^(n + Scale) in `powers`, or 0 if that is no normal number.
+template <int Scale, int N, class V>
+STERNWAY_INLINE void split_nonpositive(V (&x)[N], V (&powers)[N]) {
   constexpr int kOffset = Format<Lane<V>>::kExponentBias + Scale;
-  V rounded[N];
   const V lowest = shared_constant<N, V>(static_cast<Lane<V>>(-kOffset * kLn2));
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) x[i] = max(lowest, x[i]);
-  split_exp<true>(x, rounded, shared_constant<N, V>(kRounder<Lane<V>> + kOffset));
+  take_out_ln2<true>(x, powers, shared_constant<N, V>(kRounder<Lane<V>> + kOffset));
   STERNWAY_UNROLL
-  for (int i = 0; i < N; ++i) x[i] *= power_of_two<V>(rounded[i]);
+  for (int i = 0; i < N; ++i) powers[i] = power_of_two<V>(powers[i]);
 }
 
-template <int Scale = 0, class V>
+/// Replaces each x <= 0 by exp(x), within 3 + |x| / 20 ULP while that is a normal number; exact for 0.
+/// Anything below, -inf included, goes to exactly 0 within a factor of two.
+template <int N, class V>
+STERNWAY_INLINE void exp_nonpositive(V (&x)[N]) {
+  V powers[N];
+  split_nonpositive<0>(x, powers);
+  exp_of_rest(x);
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) x[i] *= powers[i];
+}
+
+template <class V>
 STERNWAY_INLINE V exp_nonpositive(V x) {
   V one[1] = {x};
-  exp_nonpositive<Scale>(one);
+  exp_nonpositive(one);
   return one[0];
+}
+
+/// `exp_nonpositive` times `kTermUnit` * 2^Scale, within one ULP more.
+template <int Scale = 0, int N, class V>
+STERNWAY_INLINE void exp_terms(V (&x)[N]) {
+  V powers[N];
+  split_nonpositive<Scale>(x, powers);
+  term_of_rest(x);
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) x[i] *= powers[i];
 }
 
 /// Within 3 ULP for any x, with overflow to +inf and gradual underflow; -inf gives exactly 0.
@@ -129,7 +181,8 @@ STERNWAY_INLINE V exp(V x) {
   V factor[1] = {min(limit, max(-limit, x))};
   V rounded[1];
   constexpr int kOffset = 2 * F::kExponentBias;
-  split_exp(factor, rounded, broadcast<V>(kRounder<Real> + kOffset));
+  take_out_ln2<false>(factor, rounded, broadcast<V>(kRounder<Real> + kOffset));
+  exp_of_rest(factor);
 #if defined(__AVX512F__)
   // scalef turns NaN into a number only for an infinite exponent, which the limit rules out.
   const V n = rounded[0] - (kRounder<Real> + kOffset);

@@ -49,22 +49,28 @@ STERNWAY_INLINE void transpose_blocks(V* rows) {
   }
 }
 
-/// Transposes as many vectors as each has lanes.
-template <class V, int Run = kLanesOf<V> / 2>
-STERNWAY_INLINE void transpose(V* rows) {
-  if constexpr (Run < kBlockLanes<V>) {
+/// Transposes the square that each run of `Size` lanes forms in `Size` vectors.
+template <int Size, class V, int Run = Size / 2>
+STERNWAY_INLINE void transpose_squares(V* rows) {
+  if constexpr (Size >= kBlockLanes<V> && Run < kBlockLanes<V>) {
     STERNWAY_UNROLL
-    for (int i = 0; i < kLanesOf<V>; i += kBlockLanes<V>) transpose_blocks(rows + i);
-  } else {
+    for (int i = 0; i < Size; i += kBlockLanes<V>) transpose_blocks(rows + i);
+  } else if constexpr (Run > 0) {
     STERNWAY_UNROLL
-    for (int i = 0; i < kLanesOf<V>; ++i) {
+    for (int i = 0; i < Size; ++i) {
       if ((i & Run) != 0) continue;
       const V even = alternate<Run, 0>(rows[i], rows[i + Run]);
       rows[i + Run] = alternate<Run, 1>(rows[i], rows[i + Run]);
       rows[i] = even;
     }
-    transpose<V, Run / 2>(rows);
+    transpose_squares<Size, V, Run / 2>(rows);
   }
+}
+
+/// Transposes as many vectors as each has lanes.
+template <class V>
+STERNWAY_INLINE void transpose(V* rows) {
+  transpose_squares<kLanesOf<V>>(rows);
 }
 
 /// Lane i of the result combines all lanes of `rows[i]`: a transpose that halves its vectors at every step.

@@ -55,13 +55,6 @@ class SingleRows {
     return reduce_max(max(max(best[0], best[1]), max(best[2], best[3])));
   }
 
-  /// Stands for the row before when that has been written already.
-  struct NoStream {
-    template <int Count>
-    STERNWAY_INLINE void keep_ahead(int64_t /*at*/) {}
-    STERNWAY_INLINE void write_up_to(int64_t /*element*/) {}
-  };
-
   template <int N, class Stream>
   STERNWAY_INLINE V terms_at(int64_t row, int64_t at, V shift, Stream& before) const {
     constexpr bool kStreams = !std::is_same_v<Stream, NoStream>;

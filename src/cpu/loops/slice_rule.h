@@ -139,13 +139,13 @@ class SliceRule {
   /// for as long as the quotient is not 0, so subnormal results cost no extra step.
   template <int N>
   STERNWAY_INLINE static void make_terms(V (&arguments)[N]) {
-    if constexpr (kShifts) exp_nonpositive<kCaches ? 8 * static_cast<int>(sizeof(Real)) : 0>(arguments);
+    if constexpr (kShifts) exp_terms<kCaches ? 8 * static_cast<int>(sizeof(Real)) : 0>(arguments);
   }
 
   /// For `count` slices from `first` on, one per lane. This is where logsumexp writes its result.
   STERNWAY_INLINE Factors conclude(V maximum, V sum, int64_t first, int64_t count) const {
     if constexpr (Op == SliceOp::logsumexp) {
-      const V result = maximum + log(sum);
+      const V result = maximum + log(sum / Format<Real>::kTermUnit);
       if (count == kLanesFor<T>) {
         store_result(y_ + first, result);
       } else {
@@ -153,7 +153,7 @@ class SliceRule {
       }
       return {result, V{}};
     } else if constexpr (Op == SliceOp::log_softmax) {
-      return {shift_for(maximum), log(sum)};
+      return {shift_for(maximum), log(sum / Format<Real>::kTermUnit)};
     } else if constexpr (Op == SliceOp::softmax) {
       return {safe_ ? keep(sum != 0, 1 / sum) : 1 / sum, V{}};
     } else if constexpr (Op == SliceOp::logsumexp_grad) {

@@ -131,4 +131,11 @@ class RowStream {
   int64_t end_ = 0;
 };
 
+/// Stands for a `RowStream` where no row waits to be written.
+struct NoStream {
+  template <int Count>
+  STERNWAY_INLINE void keep_ahead(int64_t /*at*/) {}
+  STERNWAY_INLINE void write_up_to(int64_t /*element*/) {}
+};
+
 }  // namespace sternway::cpu::STERNWAY_ISA
