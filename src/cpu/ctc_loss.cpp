@@ -1,4 +1,4 @@
-// The CTC kernels: a task for each sequence.
+// The CTC kernels: a task for each sequence, unless they are fewer than the threads.
 #include <cstring>
 #include <numeric>
 #include <tuple>
@@ -38,7 +38,8 @@ void zero_frames(T* first, int64_t stride, int64_t begin, int64_t end, int64_t c
 
 template <class T>
 int64_t nanoseconds_for(const CtcSequence<T>& sequence) {
-  return sequence.frames * (40 + 2 * std::min(sequence.label_count, sequence.frames) + sequence.classes);
+  return nanoseconds_for_lattice(sequence.frames, sequence.label_count) +
+         nanoseconds_for_rows(sequence.frames, sequence.classes);
 }
 
 template <class T>
@@ -61,6 +62,22 @@ const int64_t* working_order(std::span<const Task<T>> tasks, const Context& cont
   };
   std::sort(order, order + tasks.size(), [&](int64_t a, int64_t b) { return key(a) < key(b); });
   return order;
+}
+
+/// Whether a small batch ends sooner a sequence at a time, with all threads on the rows of each.
+template <class T>
+bool gains_from_sharing_rows(std::span<const Task<T>> tasks, int threads) {
+  if (std::ssize(tasks) >= threads) return false;
+  int64_t longest = 0;
+  int64_t shared = 0;
+  for (const Task<T>& task : tasks) {
+    const CtcSequence<T>& sequence = task.sequence;
+    longest = std::max(longest, nanoseconds_for(sequence));
+    shared += nanoseconds_for_lattice(sequence.frames, sequence.label_count) + kInlineNanoseconds +
+              nanoseconds_for_rows(sequence.frames, sequence.classes) / threads;
+  }
+  // Sharing moves data between the cores' caches, so the lead must be clear.
+  return 5 * shared < 4 * longest;
 }
 
 template <class T>
@@ -90,7 +107,7 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
   const bool weighted = grad != nullptr && call.inputs[4].defined;
 
   Scratch scratch(call.context);
-  auto* const tasks = scratch.take<Task<T>>(frames.batch);
+  const std::span tasks(scratch.take<Task<T>>(frames.batch), static_cast<std::size_t>(frames.batch));
   Work work{.items = frames.batch, .flush_subnormals = true};
   for (int64_t index = 0, before = 0; index < frames.batch; before += targets.length(index++)) {
     const int64_t length = frames.length(index, input_lengths);
@@ -109,12 +126,18 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
                              labels,
                              upstream * gradient_weight(options, frames.batch, length, labels),
                              streams};
-    work.scratch_bytes = std::max(work.scratch_bytes, ctc_scratch_bytes(tasks[index].sequence, options));
+
     work.nanoseconds_each += nanoseconds_for(tasks[index].sequence) / frames.batch;
   }
 
-  const int64_t* const order =
-      working_order<T>({tasks, static_cast<std::size_t>(frames.batch)}, call.context, scratch);
+  const bool shares_rows = gains_from_sharing_rows<T>(tasks, call.context.executor->concurrency());
+  if (shares_rows) work.nanoseconds_each = 0;  // keeps the sequences on this thread
+  for (Task<T>& task : tasks) {
+    if (shares_rows) task.sequence.team = &call.context;
+    work.scratch_bytes = std::max(work.scratch_bytes, ctc_scratch_bytes(task.sequence, options));
+  }
+
+  const int64_t* const order = working_order<T>(tasks, call.context, scratch);
   parallel_for(call.context, work, [&](int64_t item, std::byte* memory) {
     const int64_t index = order[item];
     const CtcSequence<T>& sequence = tasks[index].sequence;
@@ -122,7 +145,7 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
     if (grad != nullptr)
       zero_frames(sequence.grad, grads.frame_stride, sequence.frames, frames.capacity(index), frames.classes);
   });
-  write_losses<T>(call.outputs[0], options, {tasks, static_cast<std::size_t>(frames.batch)});
+  write_losses<T>(call.outputs[0], options, tasks);
 }
 
 void ctc_loss(const KernelCall& call) {

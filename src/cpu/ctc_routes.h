@@ -45,8 +45,8 @@ class RatioRoute {
     return std::isfinite(log_total) ? std::optional(log_total) : std::nullopt;
   }
 
-  bool backward(const LatticeTile<float>& tile, int slots, int64_t /*frame*/, int64_t /*step*/) const {
-    return lattice_.backward(tile, memory_.posteriors, slots);
+  bool backward(const LatticeTile<float>& tile, int slots, int64_t frame, int64_t /*step*/) const {
+    return lattice_.backward(tile, memory_.posteriors_at(frame, slots), slots);
   }
 
   auto tile_writer() const { return loops_.write_ratio_tile; }
@@ -102,7 +102,7 @@ class ExponentRoute {
   }
 
   bool backward(const LatticeTile<C>& tile, int slots, int64_t frame, int64_t step) {
-    loops_.backward(tile, total_, memory_.posteriors, slots);
+    loops_.backward(tile, total_, memory_.posteriors_at(frame, slots), slots);
     if (frame > 0 && step % kFramesPerAnchor == 0) total_ = loops_.total(tile, anchor_at(step));
     return true;
   }

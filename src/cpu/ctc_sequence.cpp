@@ -27,7 +27,8 @@ CtcWorkspace<Compute<T>> workspace_of(const CtcSequence<T>& sequence, const CtcO
           labels,
           sequence.classes,
           sequence.grad != nullptr,
-          options.from_logits};
+          options.from_logits,
+          sequence.team != nullptr};
 }
 
 template <class T>
@@ -183,14 +184,14 @@ class Solver {
 
   template <class Route>
   bool emit(Route& route, const LatticeTile<C>& tile, int64_t frame) {
-    if (rows_ && !rows_->measure(frame)) return false;
+    if (rows_ && !rows_->on_way_forward(frame)) return false;
     if (Route::kShiftsByBlank && memory_.keeps_rows) {
       loops_.emit_kept_ratios(rows_->tile_at(frame), tile.emissions);
       return true;
     }
     const int64_t ahead = !rows_ ? tiles_ahead(in_.frames, lanes_, in_.score_stride, in_.to_next_scores)
-                          : rows_->go_first() ? 0
-                                              : lanes_ * in_.score_stride;
+                          : rows_->go_first() && !memory_.shares_rows ? 0
+                                                                      : lanes_ * in_.score_stride;
     return route.emit({score_row(frame), in_.score_stride, ahead, tile.frames,
                        rows_ ? memory_.class_of_slot : nullptr, slots_},
                       tile, frame);
@@ -211,6 +212,7 @@ class Solver {
 
   template <class Route>
   bool run_forward(Route& route) {
+    if (rows_ && !rows_->before_lattice()) return false;
     route.start(all_blocks(route, memory_.forward_states));
     for (int64_t first = 0; first < in_.frames; first += memory_.segment_frames) {
       const bool is_last = first + memory_.segment_frames >= in_.frames;
@@ -240,7 +242,7 @@ class Solver {
         if (!backward_tile(route, first + step, step)) return false;
       }
     }
-    return true;
+    return !rows_ || rows_->after_lattice();
   }
 
   template <class Route>
@@ -252,7 +254,7 @@ class Solver {
     } else if (!route.backward(tile, slots_, frame, step)) {
       return false;
     }
-    if (rows_) return rows_->write(frame);
+    if (rows_) return rows_->on_way_back(frame);
     route.tile_writer()(tile.emissions, options_.from_logits ? memory_.sums + frame : nullptr,
                         memory_.posteriors, static_cast<C>(in_.scale), grad_row(frame), in_.grad_stride,
                         tiles_ahead(in_.frames, lanes_, -in_.grad_stride, in_.to_next_grad), tile.frames,
@@ -277,7 +279,7 @@ class Solver {
 
   void find_exact_posteriors(ExactLattice& exact, int64_t first) const {
     for (int lane = frames_from(first) - 1; lane >= 0; --lane) {
-      C* posterior = memory_.posteriors + lane;
+      C* posterior = memory_.posteriors_at(first, slots_) + lane;
       for (const double value : exact.posteriors(first + lane))
         *std::exchange(posterior, posterior + lanes_) = static_cast<C>(value);
     }

@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "kernels/ctc_batch.h"
+#include "sternway/context.h"
 
 namespace sternway::cpu {
 
@@ -25,7 +26,15 @@ struct CtcSequence {
   double scale;
   /// The whole gradient is too large to stay in the cache.
   bool streams;
+  /// If given, its threads share the rows of a large alphabet.
+  const Context* team = nullptr;
 };
+
+/// Rough times of a sequence's two kinds of work.
+constexpr int64_t nanoseconds_for_rows(int64_t frames, int64_t classes) { return frames * classes / 2; }
+constexpr int64_t nanoseconds_for_lattice(int64_t frames, int64_t labels) {
+  return frames * (30 + 2 * (labels < frames ? labels : frames));
+}
 
 template <class T>
 int64_t ctc_scratch_bytes(const CtcSequence<T>& sequence, const CtcOptions& options);

@@ -2,10 +2,12 @@
 
 // What a sequence needs of its classes besides the target's: the softmax's normaliser, and the rest of each
 // gradient row. loops/ctc_rows.h has the arithmetic.
+#include <atomic>
 #include <utility>
 
 #include "cpu/ctc_sequence.h"
 #include "cpu/ctc_workspace.h"
+#include "cpu/parallel.h"
 
 namespace sternway::cpu {
 
@@ -29,7 +31,10 @@ double log_of_product(const C* sums, int64_t count) {
   return product > 0 ? logarithm + std::log(product) : NAN;
 }
 
-/// For a workspace without `all_classes`.
+/// For a workspace without `all_classes`. Each step returns false if the scores are out of range.
+///
+/// Rows are taken along with the lattice's tiles. If the sequence has a team, that shares them out before and
+/// after the lattice instead, with the same arithmetic.
 template <class T>
 class WholeRows {
  public:
@@ -51,42 +56,80 @@ class WholeRows {
     tile_.classes = in_.classes;
     tile_.blank = blank;
     tile_.class_of_slot = memory_.class_of_slot;
+    tile_.terms = memory_.terms;
     tile_.terms_stride = memory_.keeps_rows ? memory_.row_size : 0;
-    tile_.posteriors = memory_.posteriors;
     tile_.scale = static_cast<C>(in_.scale);
     tile_.late = in_.streams && memory_.terms != nullptr ? &late_ : nullptr;
   }
 
   WholeRows(const WholeRows&) = delete;
   WholeRows& operator=(const WholeRows&) = delete;
-
-  ~WholeRows() {
-    if (tile_.late != nullptr) loops_.write_late(late_, memory_.terms, in_.classes);
-  }
+  ~WholeRows() { flush(tile_); }
 
   /// Whether rows are read on the way forward, or left to the gradient.
   bool go_first() const { return in_.grad == nullptr || memory_.keeps_rows; }
 
-  /// These two return false if the scores are out of range.
-  bool measure(int64_t frame) { return !go_first() || rows_.measure(tile_at(frame)); }
-  bool write(int64_t frame) {
-    if (!memory_.keeps_rows) return rows_.write(tile_at(frame));
-    loops_.finish_rows(tile_at(frame));
+  bool before_lattice() const {
+    return !memory_.shares_rows || !go_first() ||
+           share_out(true, [&](const RowTile<T>& tile) { return rows_.measure(tile); });
+  }
+  bool on_way_forward(int64_t frame) {
+    return memory_.shares_rows || !go_first() || rows_.measure(tile_at(frame));
+  }
+  bool on_way_back(int64_t frame) { return memory_.shares_rows || write(tile_at(frame)); }
+  bool after_lattice() const {
+    return !memory_.shares_rows || share_out(false, [&](const RowTile<T>& tile) { return write(tile); });
+  }
+
+  const RowTile<T>& tile_at(int64_t frame) { return move_to(frame, tile_); }
+
+ private:
+  const RowTile<T>& move_to(int64_t frame, RowTile<T>& tile) const {
+    tile.scores = in_.scores + frame * in_.score_stride;
+    tile.grad = in_.grad != nullptr ? in_.grad + frame * in_.grad_stride : nullptr;
+    tile.frames = static_cast<int>(std::min<int64_t>(loops_.lanes, in_.frames - frame));
+    if (memory_.keeps_rows) tile.terms = memory_.terms + frame * memory_.row_size;
+    tile.shifts = memory_.row_shifts + frame;
+    tile.sums = memory_.row_sums + frame;
+    tile.totals = memory_.row_totals + frame;
+    tile.posteriors = memory_.posteriors_at(frame, tile.slots);
+    return tile;
+  }
+
+  bool write(const RowTile<T>& tile) const {
+    if (!memory_.keeps_rows) return rows_.write(tile);
+    loops_.finish_rows(tile);
     return true;
   }
 
-  const RowTile<T>& tile_at(int64_t frame) {
-    tile_.scores = in_.scores + frame * in_.score_stride;
-    tile_.grad = in_.grad != nullptr ? in_.grad + frame * in_.grad_stride : nullptr;
-    tile_.frames = static_cast<int>(std::min<int64_t>(loops_.lanes, in_.frames - frame));
-    tile_.terms = memory_.keeps_rows ? memory_.terms + frame * memory_.row_size : memory_.terms;
-    tile_.shifts = memory_.row_shifts + frame;
-    tile_.sums = memory_.row_sums + frame;
-    tile_.totals = memory_.row_totals + frame;
-    return tile_;
+  void flush(const RowTile<T>& tile) const {
+    if (tile.late != nullptr) loops_.write_late(*tile.late, tile.terms, in_.classes);
   }
 
- private:
+  /// Runs of tiles, each taken in the direction in which it prefetches.
+  template <class Step>
+  bool share_out(bool forward, const Step& step) const {
+    constexpr int64_t kRunElements = 32 << 10;
+    const int64_t lanes = loops_.lanes;
+    const int64_t run = round_up(ceil_div(kRunElements, in_.classes), lanes);
+    const bool needs_row = memory_.terms != nullptr && !memory_.keeps_rows;
+    const Work work{ceil_div(in_.frames, run), nanoseconds_for_rows(run, in_.classes),
+                    needs_row ? memory_.row_size * int64_t{sizeof(C)} : 0, true};
+    std::atomic<bool> sound = true;
+    parallel_for(*in_.team, work, [&](int64_t item, std::byte* scratch) {
+      LateRow<T> late;
+      RowTile<T> tile = tile_;
+      if (needs_row) tile.terms = reinterpret_cast<C*>(scratch);
+      if (tile.late != nullptr) tile.late = &late;
+      const int64_t tiles = ceil_div(std::min(run, in_.frames - item * run), lanes);
+      for (int64_t i = 0; i < tiles; ++i) {
+        if (!step(move_to(item * run + (forward ? i : tiles - 1 - i) * lanes, tile))) sound = false;
+      }
+      flush(tile);
+    });
+    return sound;
+  }
+
   const CtcLoops<T>& loops_;
   const RowLoops<T>& rows_;
   const CtcSequence<T>& in_;

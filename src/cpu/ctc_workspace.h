@@ -31,7 +31,7 @@ struct CtcWorkspace {
 
   /// Each part has room for either route.
   CtcWorkspace(std::byte* block, int64_t lanes, int64_t frames, int64_t labels, int64_t classes,
-               bool with_gradient, bool from_logits)
+               bool with_gradient, bool from_logits, bool has_team)
       // With few classes, doing them all with frames in the lanes beats picking out the target's.
       : all_classes(classes <= std::min<int64_t>(2 * labels + 32, 256)),
         positions(round_up(labels + 1, 2 * lanes)),
@@ -49,6 +49,7 @@ struct CtcWorkspace {
                                     kFramesPerAnchor);
     const int64_t kept_frames = with_gradient ? segment_frames : 0;
     const bool has_terms = !all_classes && with_gradient && from_logits;
+    shares_rows = has_team && !all_classes && segment_frames >= frames;
     const int64_t room = 64 * most_slots >= classes ? kKeptDenseRowBytes : kKeptRowBytes;
     keeps_rows = has_terms && segment_frames >= frames && frames <= room / int64_t{sizeof(C)} / row_size;
 
@@ -64,7 +65,7 @@ struct CtcWorkspace {
     forward_states = take<C>(states_size);
     backward_states = take<C>(states_size);
     work = take<C>(2 * positions, lanes);
-    posteriors = take<C>(most_slots, lanes);
+    posteriors = take<C>(most_slots, shares_rows ? all_frames : lanes);
     terms = has_terms ? take<C>(row_size, keeps_rows ? frames : 1) : nullptr;
     emissions = take<C>(2 * most_slots, std::max(kept_frames, lanes));
     kept = take<C>(kept_per_frame, kept_frames);
@@ -72,8 +73,13 @@ struct CtcWorkspace {
     checkpoints = take<C>(states_size, kept_frames == 0 ? 0 : ceil_div(frames, kept_frames));
   }
 
+  /// Of the tile that starts at `frame`.
+  C* posteriors_at(int64_t frame, int slots) const { return posteriors + (shares_rows ? frame * slots : 0); }
+
   bool all_classes;
   bool keeps_rows;
+  /// The posteriors of all frames wait for the threads that write the rows.
+  bool shares_rows;
   /// The labels and the last blank, in whole blocks.
   int64_t positions;
   int64_t states_size;

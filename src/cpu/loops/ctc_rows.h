@@ -26,26 +26,29 @@ Compute<T> max_of(const T* scores, int64_t count) {
 
 /// Terms relative to the row's maximum, which suit any scores.
 template <class T>
-struct ByMaximum {
+class ByMaximum {
+ public:
   using C = Compute<T>;
   using V = Vector<C>;
   static constexpr bool kCanFail = false;
 
+  STERNWAY_INLINE explicit ByMaximum(V shift) : offset_(offset_for(shift)) {}
+
   STERNWAY_INLINE static C shift_of(const T* scores, const RowTile<T>& tile) {
-    const C largest = max_of(scores, tile.classes);
-    return largest > -kInfinity<C> ? largest : 0;
+    return max(-Format<C>::kLargest, max_of(scores, tile.classes));
   }
   STERNWAY_INLINE static V unit(V /*shifts*/) { return broadcast<V>(Format<C>::kTermUnit); }
 
   template <int N>
   STERNWAY_INLINE void split(V (&scores)[N], V (&powers)[N]) const {
     STERNWAY_UNROLL
-    for (int i = 0; i < N; ++i) scores[i] -= shift;
+    for (int i = 0; i < N; ++i) scores[i] += offset_;
     split_nonpositive<0>(scores, powers);
     term_of_rest(scores);
   }
 
-  V shift;
+ private:
+  V offset_;
 };
 
 /// Terms relative to the blank's, which saves the pass for the maximum.
@@ -146,16 +149,19 @@ class SoftmaxRows {
     for (int i = 0; i < N; ++i) factors[i] = load(scores + at + i * kWidth);
     rule.split(factors, powers);
     before.template keep_ahead<N * kWidth>(at);
-    // The product is exact, so both ways give the same sum.
+    // The products are exact, so both ways give the same sum.
+    V part = factors[0] * powers[0];
+    if constexpr (Keep) store(kept + at, part);
     STERNWAY_UNROLL
-    for (int i = 0; i < N; ++i) {
+    for (int i = 1; i < N; ++i) {
       if constexpr (Keep) {
         store(kept + at + i * kWidth, factors[i] *= powers[i]);
-        sum += factors[i];
+        part += factors[i];
       } else {
-        sum = fma(factors[i], powers[i], sum);
+        part = fma(factors[i], powers[i], part);
       }
     }
+    sum += part;
   }
 
   /// The sum of a row's terms, lane by lane. The arithmetic hides the wait for the row `ahead`. Each line of

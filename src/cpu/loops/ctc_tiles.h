@@ -30,6 +30,7 @@ class FrameRows {
   }
 
   STERNWAY_INLINE void prefetch_column(int64_t at) const {
+    asm("" : "+r"(at));  // or GCC would keep a second address for each row
     STERNWAY_UNROLL
     for (Element* const row : rows_) prefetch(row, at);
   }

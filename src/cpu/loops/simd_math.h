@@ -132,6 +132,13 @@ STERNWAY_INLINE V power_of_two(Bits biased) {
   return bits_as<V>(bits_as<BitsOf<V>>(biased) << Format<Lane<V>>::kMantissaBits);
 }
 
+/// -maximum, to be added to scores, since only an addition can read them straight from memory. A finite one
+/// gives a row of -inf a sum of 0 instead of NaN.
+template <class V>
+STERNWAY_INLINE V offset_for(V maximum) {
+  return min(broadcast<V>(Format<Lane<V>>::kLargest), -maximum);
+}
+
 /// `take_out_ln2` for x <= 0, with 2^(n + Scale) in `powers`, or 0 if that is no normal number.
 template <int Scale, int N, class V>
 STERNWAY_INLINE void split_nonpositive(V (&x)[N], V (&powers)[N]) {

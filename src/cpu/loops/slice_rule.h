@@ -115,10 +115,10 @@ class SliceRule {
     return {y_, lines * y_stride_, y_stride_, width};
   }
 
-  /// A finite shift gives a slice of -inf a sum of 0 instead of NaN. With +inf, only logsumexp has an answer.
+  /// What is added to a slice's elements. With +inf, only logsumexp has an answer.
   STERNWAY_INLINE static V shift_for(V maximum) {
-    const V largest = broadcast<V>(Format<Real>::kLargest);
-    return max(-largest, Op == SliceOp::logsumexp ? min(largest, maximum) : maximum);
+    return offset_for(Op == SliceOp::logsumexp ? min(broadcast<V>(Format<Real>::kLargest), maximum)
+                                               : maximum);
   }
 
   /// What `make_terms` takes.
@@ -129,9 +129,9 @@ class SliceRule {
     } else if constexpr (Op == SliceOp::log_softmax_grad) {
       return fetch(g(line, at));
     } else if constexpr (Op == SliceOp::logsumexp) {
-      return min(V{}, fetch(x(line, at)) - shift);
+      return min(V{}, fetch(x(line, at)) + shift);
     } else {
-      return fetch(x(line, at)) - shift;
+      return fetch(x(line, at)) + shift;
     }
   }
 
@@ -174,7 +174,7 @@ class SliceRule {
       return load_bits<V>(term) * factors.first * factors.second;
     } else if constexpr (Op == SliceOp::log_softmax) {
       // Adding the factors first would round the logarithm away at a large offset.
-      return (fetch(x(line, at)) - factors.first) - factors.second;
+      return (fetch(x(line, at)) + factors.first) - factors.second;
     } else if constexpr (Op == SliceOp::softmax_grad) {
       return fetch(x(line, at)) * (fetch(g(line, at)) - factors.first);
     } else {
