@@ -72,6 +72,7 @@ class Solver {
     if (has_nan(memory_.sums)) return NAN;
     std::optional<double> log_total = turn(route);
     if (!log_total) {
+      if (!options_.from_logits) std::fill_n(memory_.shifts, in_.frames, C{0});
       const SplitLog total = start_exact_route();
       if (total.is_zero()) return impossible();
       log_total = total.exact_value();

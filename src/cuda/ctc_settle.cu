@@ -65,7 +65,8 @@ class ExactRoute {
     __syncthreads();
     for (int64_t step = 0; step < sequence_.frames; ++step) {
       const int64_t frame = direction == 0 ? step : sequence_.frames - 1 - step;
-      const SplitLog max = SplitLog::of(plan_.norms[block_index() * plan_.scores.frames + frame].max);
+      const FrameNorm& norm = plan_.norms[block_index() * plan_.scores.frames + frame];
+      const SplitLog max = SplitLog::of(plan_.options.from_logits ? norm.max : 0);
       const auto emission = [&](int label) {
         return SplitLog::of(widen(scores_[frame * plan_.scores.frame_stride + label])) / max;
       };
@@ -113,7 +114,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     } else {
       sequence.route = Sequence::kExact;
       const SplitLog exact = ExactRoute<T>(plan, sequence, scores).run();
-      loss = exact.is_zero() ? INFINITY : loss - exact.exact_value();
+      loss = exact.is_zero() ? INFINITY : (plan.options.from_logits ? offset : 0) - exact.exact_value();
     }
   }
   if (thread_index() != 0) return;

@@ -201,6 +201,43 @@ void add_sizes(Table& table) {
   add_sized("threaded", false, {.frames = {100, 90, 3}, .labels = {20, 31, 1}, .classes = 1024});
 }
 
+/// The CPU keeps the exponentials of the first two shapes, and threads share the rows of one sequence.
+void add_large_alphabets(Table& table) {
+  constexpr std::array<std::array<int64_t, 3>, 3> kShapes{{{21, 97, 8}, {301, 1031, 19}, {70, 4099, 5}}};
+  int64_t turn = 0;
+  for (const auto& [frames, classes, labels] : kShapes) {
+    const auto add_edit = [&, shape = std::array{frames, classes, labels}](const char* group, double weight,
+                                                                           double blank, double last) {
+      for (const bool from_logits : {true, true, false}) {
+        const CtcCase spec{.frames = {shape[0]},
+                           .labels = {shape[2]},
+                           .classes = shape[1],
+                           .dtype = weight < 1 || blank < -1e4 ? DType::float32 : some_dtype(turn),
+                           .options = {.from_logits = from_logits},
+                           .upstream = Upstream::each,
+                           .upstream_scale = weight,
+                           .edit = [=](Sequence& s, int64_t) {
+                             s.labels[1] = s.labels[0];
+                             std::replace(s.labels.begin(), s.labels.end(), s.classes - 1, int64_t{1});
+                             for (int64_t t = 0; t < s.frames; ++t) s.score(t, s.blank) += blank;
+                             s.score(s.frames / 2, s.classes - 1) += last;
+                           }};
+        add(table, text("wide_rows/", group), turn % 4 == 0, in_some_form(spec, turn));
+        ++turn;
+      }
+    };
+    add_edit("alone", 1, 0, 0);
+    add_edit("one_class_leads", 1, 0, 75);
+    add_edit("tiny_weight", 1e-20, 0, 55);
+    add_edit("blank_masked", 1, -1e30, 0);
+  }
+  // Equal terms are the worst case for the rounding of a long sum.
+  add(table, "wide_rows/level", Size::medium,
+      {.frames = {3}, .labels = {1}, .classes = 200'003, .edit = [](Sequence& s, int64_t) {
+         std::fill(s.scores.begin(), s.scores.end(), 0.3125);
+       }});
+}
+
 /// Edits of sequence 1, which its neighbours must not notice.
 void add_hard_scores(Table& table) {
   int64_t turn = 0;
@@ -260,6 +297,13 @@ void add_hard_scores(Table& table) {
              [=](Sequence& s, DType dtype) { mask(s, s.labels[4] = unused_class(s), value(dtype)); });
     add_edit("class_needed_twice_at_" + name, [=](Sequence& s, DType dtype) {
       mask(s, s.labels[0] = s.labels[7] = unused_class(s), value(dtype));
+    });
+  }
+  // From within the range of a ratio to the blank to beyond that of an exponent.
+  for (const double level : {55.0, 66.0, 85.0, 1e3, 1e9, 1e30}) {
+    add_edit(text("unused_class_rises_to_", level), [=](Sequence& s, DType dtype) {
+      for (int64_t t = 11; t < s.frames; t += 2)
+        s.score(t, unused_class(s)) = dtype == DType::float16 ? std::min(level, 1e3) : level;
     });
   }
   for (const double offset : {1e6, -1e6, 1e30, -1e30}) {
@@ -441,6 +485,7 @@ void add_ctc_cases(Table& table) {
   add_enumerated(table);
   add_options(table);
   add_sizes(table);
+  add_large_alphabets(table);
   add_hard_scores(table);
   add_faults(table);
   add_long_inputs(table);

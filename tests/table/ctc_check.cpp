@@ -166,7 +166,12 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
   SequenceTruth truth{{}, std::vector<Approximate>(sequence.scores.size())};
   reference::Lattice lattice{frames, classes, sequence.blank, sequence.labels, sequence.scores};
 
-  // Each frame's largest score is taken out first, so that a common offset costs no digits.
+  std::vector<bool> in_target(classes);
+  in_target[sequence.blank] = true;
+  for (const int64_t label : sequence.labels) in_target[label] = true;
+
+  // Each frame's largest score is taken out first, so that a common offset costs no digits. A log-weight
+  // outside the target counts for nothing.
   double taken_out = 0;
   double taken_magnitude = 0;
   std::vector<double> peaks(frames);
@@ -174,8 +179,9 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
   std::vector<double> exponentials(sequence.scores.size());
   for (int64_t t = 0; t < frames; ++t) {
     double* const row = &lattice.log_weights[t * classes];
-    const double largest = peaks[t] = *std::max_element(row, row + classes);
     const bool spoilt = std::any_of(row, row + classes, [](double score) { return !(score < kInf); });
+    for (int64_t c = 0; !from_logits && c < classes; ++c) row[c] = in_target[c] ? row[c] : -kInf;
+    const double largest = peaks[t] = *std::max_element(row, row + classes);
     if (spoilt || (from_logits && largest == -kInf)) {
       return {{kNaN}, std::vector<Approximate>(sequence.scores.size(), {kNaN})};
     }
@@ -210,9 +216,6 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
     paths = sum_paths(lattice);
   }
 
-  std::vector<bool> in_target(classes);
-  in_target[sequence.blank] = true;
-  for (const int64_t label : sequence.labels) in_target[label] = true;
   const double bound =
       dtype == DType::float64 ? 4 * drift * (steps + 4 + std::abs(paths.log_total)) : kGradientBound;
   const double flushed = least_normal_of(computed_in(dtype));

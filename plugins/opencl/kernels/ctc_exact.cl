@@ -20,7 +20,7 @@ INLINE bool is_zero(Exact a) { return a.coarse.high == -INFINITY; }
 /// exp(score - max)
 OUTLINE Exact exact_emission(Real score, Real max) {
   if (score == -INFINITY) return exact_constant(false);
-  const bool near = max - score < kCoarseUnit;
+  const bool near = fabs(max - score) < kCoarseUnit;
   const Real coarse_score = near ? 0 : trunc(score * (LITERAL(1.0) / kCoarseUnit)) * kCoarseUnit;
   const Real coarse_max = near ? 0 : trunc(max * (LITERAL(1.0) / kCoarseUnit)) * kCoarseUnit;
   const Exact result = {exact_sum(coarse_score, -coarse_max),
