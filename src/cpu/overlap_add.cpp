@@ -14,13 +14,12 @@ constexpr int64_t kOpenSums = 4096;
 /// Frames shorter than this fill no vector, so they are summed as if they came last.
 constexpr int64_t kShortestRun = 16;
 
-/// For frames that are contiguous runs: adds each to a stretch of the signal.
+/// For frames that are contiguous runs: adds each to a stretch of the signal. `framing` is folded.
 void add_runs(const Context& context, const Framing& framing, const View& frames, const View& signal) {
   const Summation summation(signal.dtype);
   const int64_t size = summation.size;
-  // Positions count elements, and from the start of the padding.
-  const int64_t samples = framing.samples * framing.inner;
-  const int64_t length = framing.length * framing.inner;
+  const int64_t samples = framing.samples;
+  const int64_t length = framing.length;
   const int64_t stretches = ceil_div(samples, kOpenSums);
   const int64_t batch = std::max<int64_t>(kOpenSums / samples, 1);
   const int64_t overlap = framing.length / framing.hop + 2;
@@ -36,12 +35,11 @@ void add_runs(const Context& context, const Framing& framing, const View& frames
     std::byte* const sums = summation.place(target, scratch);
     summation.clear(sums, signals * count);
 
-    const int64_t first_sample = framing.pad + begin / framing.inner;
-    const int64_t end_sample = framing.pad + ceil_div(begin + count, framing.inner);
-    const int64_t end = std::min(framing.frames, ceil_div(end_sample, framing.hop));
-    int64_t frame = first_sample < framing.length ? 0 : (first_sample - framing.length) / framing.hop + 1;
+    const int64_t first_sample = framing.pad + begin;
+    const int64_t end = std::min(framing.frames, ceil_div(first_sample + count, framing.hop));
+    int64_t frame = first_sample < length ? 0 : (first_sample - length) / framing.hop + 1;
     while (frame < end) {
-      const int64_t start = (frame * framing.hop - framing.pad) * framing.inner - begin;
+      const int64_t start = frame * framing.hop - first_sample;
       const int64_t from = std::max<int64_t>(start, 0);
       const int64_t to = std::min(start + length, count);
       const int64_t first_element = (first_signal * framing.frames + frame) * length + from - start;
@@ -53,10 +51,10 @@ void add_runs(const Context& context, const Framing& framing, const View& frames
                        samples};
       int64_t taken = 1;
       if (signals == 1 && to - from == length) {
-        taken = std::min(end - frame, (count - to) / framing.inner / framing.hop + 1);
+        taken = std::min(end - frame, (count - to) / framing.hop + 1);
         job.rows = taken;
         job.source_stride = length;
-        job.sums_stride = taken > 1 ? framing.hop * framing.inner : 0;
+        job.sums_stride = framing.hop;
       }
       summation.accumulate(job);
       frame += taken;
@@ -225,7 +223,7 @@ void overlap_add(const KernelCall& call) {
     if (short_runs || (framing.frames_last && framing.frames > 1)) {
       PhaseAdder(framing, frames, signal).run(context);
     } else {
-      add_runs(context, framing, frames, signal);
+      add_runs(context, folded(framing), frames, signal);
     }
   });
 }
