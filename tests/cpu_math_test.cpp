@@ -68,6 +68,15 @@ template <class Real>
                        [&](double t) { return t * lowest_normal; }, {0, -infinity, nan, Limits::lowest()});
   held &= within<Real>("exp_nonpositive near 0", 3, exp_nonpositive, exact_exp,
                        [](double t) { return -8 * t; }, {});
+  held &= within<Real>(
+      "exp_terms", 4,
+      [](auto x) {
+        decltype(x) terms[] = {x};
+        simd::exp_terms(terms);
+        return terms[0];
+      },
+      [](auto x) { return simd::Format<Real>::kTermUnit * std::exp(x); }, [](double t) { return -8 * t; },
+      {0, -infinity, nan, Limits::lowest()});
   held &= within<Real>("log", 2, log, exact_log, [&](double t) { return std::exp(whole_range(t)); },
                        {1, 0, -1, infinity, -infinity, nan});
   held &= within<Real>("log near 1", 2, log, exact_log, [](double t) { return 0.5 + 1.5 * t; }, {});
