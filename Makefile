@@ -1,7 +1,7 @@
 # Each target first installs what it lacks: Debian packages with apt, Python packages into $(VENV).
 #
 #   make run [DATA=DIR]  train the digit recogniser on DIR, or on synthetic speech; ARGS go to it
-#   make test            build everything, then run the C++, Python and framework tests
+#   make test            build everything, then run the Python, framework and C++ tests
 #   make quick           only the library's C++ tests, with no CUDA, Python or examples
 #   make sanitize        the C++ tests and a short fuzzing run, built by Clang with AddressSanitizer and UBSan
 #   make races           the threaded tests under ThreadSanitizer
@@ -47,6 +47,7 @@ CXX_FILES = $(shell find bench compat examples include plugins python src tests 
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: help run test quick sanitize races neon fuzz api lint format bench package-check gpu-check clean
+.PHONY: test-python test-cxx
 .PHONY: opencl plugin-check bench-page configure build build-run configure-address python-build-tools python-test-tools
 MAKEFLAGS += --no-print-directory
 
@@ -78,9 +79,13 @@ configure: python-build-tools
 build: configure
 	cmake --build build -j $(JOBS)
 
-test: build python-test-tools
-	$(CTEST) build
+test: test-python test-cxx
+
+test-python: build python-test-tools
 	$(WITH_PACKAGE) $(BIN)/python -m pytest
+
+test-cxx: build
+	$(CTEST) build
 
 opencl:
 	@$(APT) $(BUILD_PACKAGES) $(OPENCL_PACKAGES)
@@ -169,4 +174,4 @@ gpu-check:
 	scripts/gpu-check.sh
 
 clean:
-	rm -rf build build-address build-neon build-opencl build-quick build-run build-thread
+	rm -rf build build-address build-gpu build-neon build-opencl build-quick build-run build-thread

@@ -5,6 +5,14 @@
 #include <vector>
 
 #include "base/check.h"
+#include "cpu/loops/align.h"
+#include "cpu/loops/cast.h"
+#include "cpu/loops/copy.h"
+#include "cpu/loops/ctc.h"
+#include "cpu/loops/decode.h"
+#include "cpu/loops/logsumexp_grad.h"
+#include "cpu/loops/slices.h"
+#include "cpu/loops/sums.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -19,31 +27,35 @@ struct Choice {
   std::string_view name;
 };
 
+#if defined(__aarch64__)
+constexpr Choice kPortable{InstructionSet::neon, "neon"};
+#else
+constexpr Choice kPortable{InstructionSet::baseline, "baseline"};
+#endif
+
 /// The sets that were built and that this CPU runs, best first.
 std::vector<Choice> usable_sets() {
-#if defined(__aarch64__)
-  return {{InstructionSet::neon, "neon"}};
-#else
   std::vector<Choice> usable;
-#if defined(__x86_64__)
+#if defined(STERNWAY_WITH_AVX2)
   // The builtins also check that the operating system saves the wide registers. Clang has none for F16C.
   __builtin_cpu_init();
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
   if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+#if defined(STERNWAY_WITH_AVX512)
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
       usable.push_back({InstructionSet::avx512, "avx512"});
     }
+#endif
     usable.push_back({InstructionSet::avx2, "avx2"});
 #if defined(STERNWAY_WITH_AVX2X2)
     usable.push_back({InstructionSet::avx2x2, "avx2x2"});
 #endif
   }
 #endif
-  usable.push_back({InstructionSet::baseline, "baseline"});
+  usable.push_back(kPortable);
   return usable;
-#endif
 }
 
 Choice choose() {
@@ -65,7 +77,30 @@ const Choice& choice() {
 
 }  // namespace
 
-InstructionSet chosen_instruction_set() { return choice().set; }
+template <class Table>
+const Table& chosen_loops() {
+  [[maybe_unused]] const InstructionSet set = choice().set;
+#if defined(STERNWAY_WITH_AVX512)
+  if (set == InstructionSet::avx512) return compiled_loops<Table, InstructionSet::avx512>();
+#endif
+#if defined(STERNWAY_WITH_AVX2)
+  if (set == InstructionSet::avx2) return compiled_loops<Table, InstructionSet::avx2>();
+#endif
+#if defined(STERNWAY_WITH_AVX2X2)
+  if (set == InstructionSet::avx2x2) return compiled_loops<Table, InstructionSet::avx2x2>();
+#endif
+  return compiled_loops<Table, kPortable.set>();
+}
+
+template const AlignLoops& chosen_loops();
+template const CastLoops& chosen_loops();
+template const CopyLoops& chosen_loops();
+template const CtcLoopSet& chosen_loops();
+template const DecodeLoops& chosen_loops();
+template const LogsumexpGradLoops& chosen_loops();
+template const SliceLoops<SliceForm::columns>& chosen_loops();
+template const SliceLoops<SliceForm::rows>& chosen_loops();
+template const SumLoops& chosen_loops();
 
 }  // namespace cpu
 

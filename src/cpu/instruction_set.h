@@ -9,29 +9,17 @@ namespace sternway::cpu {
 /// `avx2x2` is the 16-lane text on pairs of AVX2 registers, which is built only along with the tests.
 enum class InstructionSet : std::uint8_t { baseline, avx2, avx2x2, avx512, neon };
 
-/// STERNWAY_ISA, or else the best that this CPU runs. Throws ValueError if that setting cannot be used.
-InstructionSet chosen_instruction_set();
-
 template <class Table, InstructionSet Set>
 const Table& compiled_loops();
 
+/// The copy for STERNWAY_ISA, or else the best that this CPU runs. Throws ValueError if that setting cannot
+/// be used. instruction_set.cpp lists the tables.
+template <class Table>
+const Table& chosen_loops();
+
 template <class Table>
 const Table& loops() {
-  static const Table& table = []() -> const Table& {
-    [[maybe_unused]] const InstructionSet set = chosen_instruction_set();
-#if defined(__x86_64__)
-    if (set == InstructionSet::avx512) return compiled_loops<Table, InstructionSet::avx512>();
-    if (set == InstructionSet::avx2) return compiled_loops<Table, InstructionSet::avx2>();
-#endif
-#if defined(STERNWAY_WITH_AVX2X2)
-    if (set == InstructionSet::avx2x2) return compiled_loops<Table, InstructionSet::avx2x2>();
-#endif
-#if defined(__aarch64__)
-    return compiled_loops<Table, InstructionSet::neon>();
-#else
-    return compiled_loops<Table, InstructionSet::baseline>();
-#endif
-  }();
+  static const Table& table = chosen_loops<Table>();
   return table;
 }
 

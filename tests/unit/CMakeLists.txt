@@ -16,8 +16,8 @@ set_property(SOURCE plugin_test.cpp PROPERTY COMPILE_DEFINITIONS
 add_test(NAME unit COMMAND sternway_unit)
 set_tests_properties(unit PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=400" TIMEOUT 900)
 
-# ThreadSanitizer sees no access wider than 16 bytes, and cannot follow a child that starts threads.
+# ThreadSanitizer cannot follow a child that starts threads.
 if(STERNWAY_SANITIZE STREQUAL "thread")
   add_test(NAME races COMMAND sternway_unit --gtest_filter=*Thread*-*Forked*)
-  set_tests_properties(races PROPERTIES ENVIRONMENT STERNWAY_ISA=baseline TIMEOUT 900)
+  set_tests_properties(races PROPERTIES TIMEOUT 900)
 endif()
