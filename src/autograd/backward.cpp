@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "autograd/tape.h"
 #include "base/check.h"
@@ -33,14 +34,44 @@ bool is_sparse(const Tensor& grad) { return grad.layout() == Layout::selected_ro
 
 Tensor made_dense(const Tensor& grad) { return is_sparse(grad) ? SelectedRows(grad).to_dense() : grad; }
 
+/// A sum of gradients. Row-sparse terms wait to be joined at the end, so that each is copied once.
+class GradientSum {
+ public:
+  void add_term(const Tensor& grad) {
+    if (is_sparse(grad)) return sparse_.push_back(grad);
+    dense_ = dense_.defined() ? add(dense_, grad) : grad;
+  }
+
+  /// Undefined without terms. Leaves the sum empty, so that it shares nothing with the result.
+  Tensor take() {
+    Tensor dense = std::exchange(dense_, {});
+    if (sparse_.empty()) return dense;
+    const Tensor sparse = joined(std::exchange(sparse_, {}));
+    return dense.defined() ? add(dense, made_dense(sparse)) : sparse;
+  }
+
+ private:
+  static Tensor joined(const std::vector<Tensor>& terms) {
+    if (terms.size() == 1) return terms.front();
+    std::vector<std::int64_t> rows;
+    std::vector<Tensor> values;
+    for (const Tensor& term : terms) {
+      const SelectedRows part(term);
+      rows.insert(rows.end(), part.rows().begin(), part.rows().end());
+      values.push_back(part.values());
+    }
+    return SelectedRows(std::move(rows), concat(values), SelectedRows(terms.front()).height());
+  }
+
+  Tensor dense_;
+  std::vector<Tensor> sparse_;
+};
+
 Tensor sum_of(const Tensor& a, const Tensor& b) {
-  if (!a.defined()) return b;
-  if (!is_sparse(a) || !is_sparse(b)) return add(made_dense(a), made_dense(b));
-  const SelectedRows first(a);
-  const SelectedRows second(b);
-  auto rows = first.rows();
-  rows.insert(rows.end(), second.rows().begin(), second.rows().end());
-  return SelectedRows(std::move(rows), concat({first.values(), second.values()}), first.height());
+  GradientSum sum;
+  sum.add_term(a);
+  sum.add_term(b);
+  return sum.take();
 }
 
 /// Checks that `grad` can be the gradient of `tensor`, and returns it as the gradient of its values.
@@ -88,31 +119,28 @@ Tensor unshared(const Tensor& grad) {
 class ReversePass {
  public:
   void send(const TapeNode::Edge& edge, const Tensor& grad) {
-    if (edge.leaf) {
-      Tensor& total = leaves_[edge.leaf];
-      total = sum_of(total, grad);
-      return;
-    }
+    if (edge.leaf) return leaves_[edge.leaf].add_term(grad);
     Pending& pending = nodes_[edge.node->order];
     pending.node = edge.node.get();
     pending.grads.resize(edge.node->outputs.tensors.size());
-    Tensor& total = pending.grads[static_cast<std::size_t>(edge.output_index)];
-    total = sum_of(total, grad);
+    pending.grads[static_cast<std::size_t>(edge.output_index)].add_term(grad);
   }
 
   void run() {
     while (!nodes_.empty()) differentiate(std::move(nodes_.extract(nodes_.begin()).mapped()));
+    std::vector<std::pair<TensorData*, Tensor>> totals;
+    totals.reserve(leaves_.size());
+    for (auto& [leaf, sum] : leaves_) totals.emplace_back(leaf.get(), sum.take());
     // Every sum is made before any is stored, so a failure leaves all gradients as they were.
     const std::lock_guard lock(leaf_mutex());
-    for (auto& [leaf, grad] : leaves_)
-      grad = leaf->grad.defined() ? sum_of(leaf->grad, grad) : unshared(grad);
-    for (auto& [leaf, grad] : leaves_) std::swap(leaf->grad, grad);
+    for (auto& [leaf, grad] : totals) grad = leaf->grad.defined() ? sum_of(leaf->grad, grad) : unshared(grad);
+    for (auto& [leaf, grad] : totals) std::swap(leaf->grad, grad);
   }
 
  private:
   struct Pending {
     const TapeNode* node = nullptr;
-    std::vector<Tensor> grads;
+    std::vector<GradientSum> grads;
   };
 
   void differentiate(Pending pending) {
@@ -124,8 +152,9 @@ class ReversePass {
     }
     check_unchanged(node, node.inputs, definition.inputs);
     check_unchanged(node, node.outputs, definition.outputs);
+    std::vector<Tensor> output_grads;
     for (std::size_t i = 0; i < pending.grads.size(); ++i) {
-      Tensor& grad = pending.grads[i];
+      Tensor& grad = output_grads.emplace_back(pending.grads[i].take());
       if (grad.defined())
         grad = in_layout_of(grad, node.outputs.tensors[i], definition.takes_sparse_gradients);
     }
@@ -134,7 +163,7 @@ class ReversePass {
     for (const auto& edge : node.edges) needed.push_back(edge.leads_anywhere());
     std::vector<Tensor> input_grads(needed.size());
     definition.gradient(
-        {node.inputs.tensors, node.outputs.tensors, pending.grads, node.attributes, needed, input_grads});
+        {node.inputs.tensors, node.outputs.tensors, output_grads, node.attributes, needed, input_grads});
 
     for (std::size_t i = 0; i < needed.size(); ++i) {
       if (!needed[i] || !input_grads[i].defined()) continue;
@@ -147,7 +176,7 @@ class ReversePass {
 
   // The latest call first: by then everything that used its results has sent its share.
   std::map<std::uint64_t, Pending, std::greater<>> nodes_;
-  std::map<std::shared_ptr<TensorData>, Tensor> leaves_;
+  std::map<std::shared_ptr<TensorData>, GradientSum> leaves_;
 };
 
 }  // namespace

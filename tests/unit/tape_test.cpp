@@ -183,6 +183,20 @@ TEST(Tape, AddsRowSparseGradientsWithoutMakingThemDense) {
   EXPECT_LT(allocator.peak_bytes - table_bytes, 10'000U);
 }
 
+TEST(Tape, JoinsManyRowSparseGradientsOnce) {
+  const Tensor table = Tensor::zeros({3, 2}).set_requires_grad();
+  std::vector<Tensor> steps{table};
+  for (int step = 0; step < 50; ++step) steps.push_back(lookup(table, {step % 2}));
+  const Tensor all = concat(steps);
+  const Profile profile;
+  all.backward();
+  EXPECT_EQ(table.grad().to_vector<float>(), (std::vector<float>{26, 26, 26, 26, 1, 1}));
+  int64_t sums = 0;
+  for (const OperatorTime& time : profile.times())
+    sums += time.op == "concat" || time.op == "add" ? time.calls : 0;
+  EXPECT_EQ(sums, 2);
+}
+
 TEST(Tape, SparseGradientsPassThroughCopiesAndJoinDenseOnes) {
   const Tensor table = ramp({3, 1}, DType::float64).set_requires_grad();
   lookup(assign(cast(table, DType::float32)), {2, 2}).backward();
