@@ -35,11 +35,7 @@ void sum_packed_rows(const Context& context, const RowGroups& groups, const View
   const int64_t width = y.numel() / rows;
   const int64_t pieces = ceil_div(width, kPiece);
   const int64_t mean_terms = std::ssize(groups.sources) / rows + 1;
-  const Work work{rows * pieces, nanoseconds_to_copy(std::min(width, kPiece) * size * mean_terms) + 10,
-                  kPiece * summation.sum_size};
-  parallel_for(context, work, [&](int64_t item, std::byte* scratch) {
-    const int64_t row = item / pieces;
-    const int64_t first = item % pieces * kPiece;
+  const auto sum_piece = [&](int64_t row, int64_t first, std::byte* scratch) {
     const int64_t count = std::min(kPiece, width - first);
     std::byte* const target = y.data() + (row * width + first) * size;
     const auto source = [&](int64_t term) {
@@ -54,6 +50,25 @@ void sum_packed_rows(const Context& context, const RowGroups& groups, const View
     summation.clear(sums, count);
     for (int64_t term = begin; term < end; ++term) summation.accumulate({source(term), sums, 1, count, 0, 0});
     summation.finish(sums, target, count);
+  };
+
+  // Narrow rows are taken several at a time.
+  const int64_t batch = std::max<int64_t>(kPiece / width, 1);
+  const Work work{
+      ceil_div(rows, batch) * pieces,
+      std::min(batch, rows) * (nanoseconds_to_copy(std::min(width, kPiece) * size * mean_terms) + 10),
+      kPiece * summation.sum_size};
+  parallel_for(context, work, [&](int64_t item, std::byte* scratch) {
+    const int64_t end = std::min((item / pieces + 1) * batch, rows);
+    for (int64_t row = item / pieces * batch; row < end; ++row) {
+      // Neighbours without terms are filled as one.
+      int64_t empty = 0;
+      while (pieces == 1 && row + empty < end && groups.splits[row + empty + 1] == groups.splits[row])
+        ++empty;
+      if (empty > 0)
+        copy_plane({&groups.fill, y.data() + row * width * size, 1, empty * width, 0, 0, 0, 1, false});
+      if ((row += empty) < end) sum_piece(row, item % pieces * kPiece, scratch);
+    }
   });
 }
 
