@@ -170,27 +170,34 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
   in_target[sequence.blank] = true;
   for (const int64_t label : sequence.labels) in_target[label] = true;
 
-  // Each frame's largest score is taken out first, so that a common offset costs no digits. A log-weight
-  // outside the target counts for nothing.
+  // The best score among each frame's target classes is taken out first, so that neither a common offset nor
+  // a huge class outside the target costs digits.
   double taken_out = 0;
   double taken_magnitude = 0;
+  double outside_lead = 0;
   std::vector<double> peaks(frames);
   std::vector<double> sums(frames);
-  std::vector<double> exponentials(sequence.scores.size());
-  for (int64_t t = 0; t < frames; ++t) {
+  std::vector<double> gaps(sequence.scores.size());
+  std::vector<double> exponentials(gaps.size());
+  for (int64_t t = 0, i = 0; t < frames; ++t) {
     double* const row = &lattice.log_weights[t * classes];
+    const double largest = *std::max_element(row, row + classes);
     const bool spoilt = std::any_of(row, row + classes, [](double score) { return !(score < kInf); });
-    for (int64_t c = 0; !from_logits && c < classes; ++c) row[c] = in_target[c] ? row[c] : -kInf;
-    const double largest = peaks[t] = *std::max_element(row, row + classes);
     if (spoilt || (from_logits && largest == -kInf)) {
       return {{kNaN}, std::vector<Approximate>(sequence.scores.size(), {kNaN})};
     }
-    if (largest == -kInf) continue;
-    for (int64_t c = 0; c < classes; ++c)
-      sums[t] += exponentials[t * classes + c] = std::exp(row[c] -= largest);
-    const double term = from_logits ? -std::log(sums[t]) : largest;
+    for (int64_t c = 0; c < classes; ++c, ++i) {
+      if (from_logits) sums[t] += exponentials[i] = std::exp(gaps[i] = row[c] - largest);
+      if (!in_target[c]) row[c] = -kInf;
+    }
+    const double peak = peaks[t] = *std::max_element(row, row + classes);
+    if (peak == -kInf) continue;
+    for (int64_t c = 0; c < classes; ++c) row[c] -= peak;
+    const double term = from_logits ? (peak - largest) - std::log(sums[t]) : peak;
     taken_out += term;
     taken_magnitude += std::abs(term);
+    // A kernel may shift by that class in float64, as long as an exponent holds the difference.
+    outside_lead += std::min(largest - peak, 0x1p25);
   }
   const auto sum_paths = enumerate ? reference::sum_by_enumeration : reference::sum_by_recursion;
   reference::PathSum paths = sum_paths(lattice);
@@ -200,18 +207,18 @@ SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, 
   // What a float64 logarithm loses when it is rounded once per frame; beside float32 that is nothing.
   const double drift = epsilon_of(DType::float64) * (4 + std::sqrt(steps));
   // Each frame brings the error of one softmax, and the terms of the loss are rounded a few times.
-  truth.loss = {
-      -paths.log_total - taken_out,
-      steps * softmax_error + (4 * epsilon + drift) * (taken_magnitude + std::abs(paths.log_total))};
+  truth.loss = {-paths.log_total - taken_out,
+                steps * softmax_error +
+                    (4 * epsilon + drift) * (taken_magnitude + std::abs(paths.log_total)) +
+                    drift * outside_lead};
 
   // Like any infinite loss, one that is too large for its dtype has no gradient.
   if (rounded(truth.loss.value, computed_in(dtype)) == kInf) return {{kInf}, truth.grad};
 
-  const std::vector<double> gaps = lattice.log_weights;
   if (paths.log_total < kLowestMask) {
     for (int64_t i = 0; i < std::ssize(gaps); ++i) {
-      if (gaps[i] > -kInf && gaps[i] < kLowestMask)
-        lattice.log_weights[i] = kStandInMask - peaks[i / classes];
+      double& weight = lattice.log_weights[i];
+      if (weight > -kInf && weight < kLowestMask) weight = kStandInMask - peaks[i / classes];
     }
     paths = sum_paths(lattice);
   }
