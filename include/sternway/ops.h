@@ -10,11 +10,9 @@
 
 // What holds for every operator:
 // - Inputs may have any strides, and may be 0-D or empty unless the operator says otherwise. Axes may count
-// from
-//   the end. Half types are computed in float32 and rounded once. A NaN in the input is never hidden.
+//   from the end. Half types are computed in float32 and rounded once. A NaN in the input is never hidden.
 // - A defined `out` receives the result and is returned. It needs the result's shape, dtype and device, and
-// may
-//   overlap the inputs, which are then read as if they had been copied first.
+//   may overlap the inputs, which are then read as if they had been copied first.
 // - Bad arguments throw before anything is written.
 // - The same input gives the same bits on every run and at any thread count.
 // - The `_grad` functions are for hosts with a tape of their own; sternway's tape cannot differentiate them.

@@ -108,7 +108,9 @@ class Runtime final : public DeviceRuntime {
 
   Allocator& allocator(int index) override { return allocators_[static_cast<std::size_t>(index)]; }
 
-  void copy_to_device(const Context& context, void* target, const void* source, std::size_t bytes) override {
+  void write(const Context& context, const View& view, const void* source) override {
+    void* const target = view.data();
+    const std::size_t bytes = bytes_of(view);
     constexpr std::size_t kLargestWithoutWait = 64 << 10;
     const DeviceGuard guard(context.device.index);
     if (bytes <= kLargestWithoutWait) return upload(context, target, source, bytes);
@@ -117,10 +119,11 @@ class Runtime final : public DeviceRuntime {
     synchronize(context);  // a pinned source is read only when the stream gets there
   }
 
-  void copy_to_host(const Context& context, void* target, const void* source, std::size_t bytes) override {
+  void read(const Context& context, void* target, const View& source) override {
     const DeviceGuard guard(context.device.index);
-    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToHost, stream_of(context)),
-          "cudaMemcpyAsync");
+    check(
+        cudaMemcpyAsync(target, source.data(), bytes_of(source), cudaMemcpyDeviceToHost, stream_of(context)),
+        "cudaMemcpyAsync");
     synchronize(context);
   }
 

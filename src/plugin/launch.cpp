@@ -121,7 +121,7 @@ struct Launch::Call : sternway_call {
     return as_status(error, [&] {
       Launch& self = *static_cast<const Call*>(call)->launch;
       *buffer = self.take(bytes);
-      self.runtime_.copy_to_device(self.context_, *buffer, source, bytes);
+      self.runtime_.to_device(self.context_, *buffer, 0, source, bytes);
     });
   }
 };

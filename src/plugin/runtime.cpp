@@ -92,27 +92,14 @@ void Runtime::to_device(const Context& context, void* target, std::int64_t offse
   });
 }
 
-void Runtime::to_host(const Context& context, void* target, void* source, std::int64_t offset,
-                      std::size_t bytes) {
-  call(context.device.index, context.stream, "to_host", [&](auto* where, auto* error) {
-    return tables_.copies.to_host(where, target, source, offset, bytes, error);
-  });
-}
-
-void Runtime::copy_to_device(const Context& context, void* target, const void* source, std::size_t bytes) {
-  to_device(context, target, 0, source, bytes);
-}
-
-void Runtime::copy_to_host(const Context& context, void* target, const void* source, std::size_t bytes) {
-  to_host(context, target, const_cast<void*>(source), 0, bytes);
-}
-
 void Runtime::write(const Context& context, const View& target, const void* source) {
   to_device(context, target.buffer, target.offset, source, bytes_of(target));
 }
 
 void Runtime::read(const Context& context, void* target, const View& source) {
-  to_host(context, target, source.buffer, source.offset, bytes_of(source));
+  call(context.device.index, context.stream, "to_host", [&](auto* where, auto* error) {
+    return tables_.copies.to_host(where, target, source.buffer, source.offset, bytes_of(source), error);
+  });
 }
 
 bool Runtime::try_copy(const Context& context, const View& source, const View& target) {

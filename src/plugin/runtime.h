@@ -37,14 +37,15 @@ class Runtime final : public DeviceRuntime {
   int device_count() override { return static_cast<int>(caches_.size()); }
   void require(int index) override;
   Allocator& allocator(int index) override { return caches_[static_cast<std::size_t>(index)]; }
-  void copy_to_device(const Context& context, void* target, const void* source, std::size_t bytes) override;
-  void copy_to_host(const Context& context, void* target, const void* source, std::size_t bytes) override;
   void write(const Context& context, const View& target, const void* source) override;
   void read(const Context& context, void* target, const View& source) override;
   void synchronize(const Context& context) override;
   void wait_stream(int index, void* waiting, void* awaited) override;
   void empty_cache() override;
 
+  /// `write` for a bare buffer.
+  void to_device(const Context& context, void* target, std::int64_t offset, const void* source,
+                 std::size_t bytes);
   /// Copies between contiguous views; false if the plug-in has no call for that.
   bool try_copy(const Context& context, const View& source, const View& target);
   /// `call` lacks only its context and user data.
@@ -73,9 +74,6 @@ class Runtime final : public DeviceRuntime {
   template <class Work>
   void deferring_failure(const Work& work) noexcept;
   void throw_deferred_failure();
-  void to_device(const Context& context, void* target, std::int64_t offset, const void* source,
-                 std::size_t bytes);
-  void to_host(const Context& context, void* target, void* source, std::int64_t offset, std::size_t bytes);
   void wait_for(int index, void* stream);
   void wait_for_device(int index);
 

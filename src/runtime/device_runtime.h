@@ -17,19 +17,11 @@ class DeviceRuntime {
   /// Throws, with the reason, unless the device exists.
   virtual void require(int index) = 0;
   virtual Allocator& allocator(int index) = 0;
-  /// Queued on the stream; `source` may be freed on return.
-  virtual void copy_to_device(const Context& context, void* target, const void* source,
-                              std::size_t bytes) = 0;
+  /// These two take a contiguous view that has elements. This is queued on the stream, and `source` may be
+  /// freed on return.
+  virtual void write(const Context& context, const View& target, const void* source) = 0;
   /// Waits for the stream.
-  virtual void copy_to_host(const Context& context, void* target, const void* source, std::size_t bytes) = 0;
-  /// The same two for a contiguous view that has elements. A back end whose buffers are no pointers overrides
-  /// them.
-  virtual void write(const Context& context, const View& target, const void* source) {
-    copy_to_device(context, target.data(), source, bytes_of(target));
-  }
-  virtual void read(const Context& context, void* target, const View& source) {
-    copy_to_host(context, target, source.data(), bytes_of(source));
-  }
+  virtual void read(const Context& context, void* target, const View& source) = 0;
   virtual void synchronize(const Context& context) = 0;
   virtual void wait_stream(int index, void* waiting, void* awaited) = 0;
   virtual void empty_cache() = 0;
