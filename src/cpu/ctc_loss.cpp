@@ -6,6 +6,7 @@
 #include "cpu/backend.h"
 #include "cpu/copy.h"
 #include "cpu/ctc_sequence.h"
+
 #include "cpu/float_mode.h"
 #include "cpu/instruction_set.h"
 #include "cpu/loops/ctc.h"
@@ -102,8 +103,8 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
   const Integers input_lengths = integers_of(call.inputs[2]);
   const TargetLayout targets = target_layout_of(call.inputs[1], call.inputs[3]);
   // Short rows have too many partial cache lines to gain from streaming.
-  const bool streams =
-      is_streamed(scores.numel() * int64_t{sizeof(T)}) && frames.classes * int64_t{sizeof(T)} >= 2048;
+  const bool streams = grad != nullptr && is_streamed(scores.numel() * int64_t{sizeof(T)}) &&
+                       frames.classes * int64_t{sizeof(T)} >= 2048;
   const bool weighted = grad != nullptr && call.inputs[4].defined;
 
   Scratch scratch(call.context);

@@ -19,15 +19,16 @@ template <class T>
 CtcWorkspace<Compute<T>> workspace_of(const CtcSequence<T>& sequence, const CtcOptions& options,
                                       std::byte* block) {
   const CtcLoops<T>& table = loops<CtcLoopSet>();
-  // A target that cannot fit needs no lattice.
+  // A target that cannot fit needs no lattice, and a sequence without frames no row.
   const int64_t labels = sequence.label_count <= sequence.frames ? sequence.label_count : 0;
   return {block,
           table.lanes,
           sequence.frames,
           labels,
-          sequence.classes,
+          sequence.frames > 0 ? sequence.classes : 1,
           sequence.grad != nullptr,
           options.from_logits,
+          sequence.streams,
           sequence.team != nullptr};
 }
 
@@ -175,8 +176,7 @@ class Solver {
   template <class Route>
   LatticeTile<C> tile_at(const Route& route, int64_t frame, int64_t step, C* states) const {
     LatticeTile<C> tile = all_blocks(route, states);
-    // The ratio lattice keeps its own copy, so only `write_tile` would need them again.
-    if (!Route::kShiftsByBlank || !rows_) tile.emissions += Route::kVectorsPerSlot * slots_ * step;
+    tile.emissions += Route::kVectorsPerSlot * slots_ * step;
     tile.frames = frames_from(frame);
     tile.first = std::max<int64_t>(in_.label_count - in_.frames + frame - 1, 0) >> block_bits(route);
     tile.last = (std::min(in_.label_count, frame + tile.frames) >> block_bits(route)) + 1;

@@ -53,13 +53,15 @@ class WholeRows {
     tile_.scores_ahead = ahead(go_first() ? in_.score_stride : -in_.score_stride, in_.to_next_scores);
     tile_.grad_ahead = ahead(-in_.grad_stride, in_.to_next_grad);
     tile_.slots = slots;
+    tile_.to_next_scores = memory_.target_fills_rows ? in_.to_next_scores : 0;
     tile_.classes = in_.classes;
     tile_.blank = blank;
     tile_.class_of_slot = memory_.class_of_slot;
     tile_.terms = memory_.terms;
     tile_.terms_stride = memory_.keeps_rows ? memory_.row_size : 0;
     tile_.scale = static_cast<C>(in_.scale);
-    tile_.late = in_.streams && memory_.terms != nullptr ? &late_ : nullptr;
+    tile_.late = in_.streams ? &late_ : nullptr;
+    if (in_.streams) std::fill_n(tile_.terms, in_.classes, C{0});
   }
 
   WholeRows(const WholeRows&) = delete;
@@ -120,7 +122,10 @@ class WholeRows {
       LateRow<T> late;
       RowTile<T> tile = tile_;
       if (needs_row) tile.terms = reinterpret_cast<C*>(scratch);
-      if (tile.late != nullptr) tile.late = &late;
+      if (in_.streams) {
+        tile.late = &late;
+        std::fill_n(tile.terms, in_.classes, C{0});
+      }
       const int64_t tiles = ceil_div(std::min(run, in_.frames - item * run), lanes);
       for (int64_t i = 0; i < tiles; ++i) {
         if (!step(move_to(item * run + (forward ? i : tiles - 1 - i) * lanes, tile))) sound = false;

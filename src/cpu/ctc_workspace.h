@@ -31,27 +31,32 @@ struct CtcWorkspace {
 
   /// Each part has room for either route.
   CtcWorkspace(std::byte* block, int64_t lanes, int64_t frames, int64_t labels, int64_t classes,
-               bool with_gradient, bool from_logits, bool has_team)
+               bool with_gradient, bool from_logits, bool streams, bool has_team)
       // With few classes, doing them all with frames in the lanes beats picking out the target's.
-      : all_classes(classes <= std::min<int64_t>(2 * labels + 32, 256)),
+      : all_classes(classes <= std::min<int64_t>(2 * labels + 56, 256)),
         positions(round_up(labels + 1, 2 * lanes)),
         states_size(5 * positions),
         row_size(round_up(classes, 16) | 16),
         block_(block) {
+    // This bounds every size below.
+    checked_size("scratch", checked_size("scratch", frames, 256, 256 * kFramesPerAnchor),
+                 positions + row_size);
     const int64_t most_slots = all_classes ? classes : std::min(labels + 1, classes);
-    // Three numbers per state, and the ratio route's units.
-    const int64_t kept_per_frame = 3 * positions + 2 * positions / std::min<int64_t>(lanes, 8);
+    // Two numbers per state, and the ratio route's units.
+    const int64_t kept_per_frame = 2 * positions + positions / (lanes >= 8 ? 4 : 2);
     const int64_t frame_bytes = (kept_per_frame + 2 * most_slots) * int64_t{sizeof(C)};
     const int64_t all_frames = round_up(frames, kFramesPerAnchor);
-    segment_frames = all_frames <= kWholeBytes / frame_bytes
+    segment_frames = all_frames * frame_bytes <= kWholeBytes
                          ? all_frames
                          : round_up(static_cast<int64_t>(std::sqrt(2.0 * static_cast<double>(frames))) + 1,
                                     kFramesPerAnchor);
     const int64_t kept_frames = with_gradient ? segment_frames : 0;
-    const bool has_terms = !all_classes && with_gradient && from_logits;
+    const bool has_terms = !all_classes && with_gradient && (from_logits || streams);
     shares_rows = has_team && !all_classes && segment_frames >= frames;
-    const int64_t room = 64 * most_slots >= classes ? kKeptDenseRowBytes : kKeptRowBytes;
-    keeps_rows = has_terms && segment_frames >= frames && frames <= room / int64_t{sizeof(C)} / row_size;
+    target_fills_rows = 64 * most_slots >= classes;
+    const int64_t room = target_fills_rows ? kKeptDenseRowBytes : kKeptRowBytes;
+    keeps_rows =
+        has_terms && !streams && segment_frames >= frames && frames * row_size * int64_t{sizeof(C)} <= room;
 
     slot_of_position = take<std::int32_t>(positions);
     class_of_slot = take<std::int32_t>(labels + 1);
@@ -70,13 +75,16 @@ struct CtcWorkspace {
     emissions = take<C>(2 * most_slots, std::max(kept_frames, lanes));
     kept = take<C>(kept_per_frame, kept_frames);
     anchors = take<C>(states_size, kept_frames / kFramesPerAnchor);
-    checkpoints = take<C>(states_size, kept_frames == 0 ? 0 : ceil_div(frames, kept_frames));
+    checkpoints =
+        take<C>(states_size, with_gradient && kept_frames < frames ? ceil_div(frames, kept_frames) : 0);
   }
 
   /// Of the tile that starts at `frame`.
   C* posteriors_at(int64_t frame, int slots) const { return posteriors + (shares_rows ? frame * slots : 0); }
 
   bool all_classes;
+  /// The target's classes lie in many of a row's cache lines.
+  bool target_fills_rows;
   bool keeps_rows;
   /// The posteriors of all frames wait for the threads that write the rows.
   bool shares_rows;
@@ -116,7 +124,7 @@ struct CtcWorkspace {
   template <class T>
   T* take(int64_t count, int64_t times = 1) {
     T* const first = block_ != nullptr ? reinterpret_cast<T*>(block_ + bytes) : nullptr;
-    bytes = checked_size("scratch", round_up(checked_size("scratch", count, times), 16), sizeof(T), bytes);
+    bytes += (count * times + 15) / 16 * 16 * int64_t{sizeof(T)};
     return first;
   }
 

@@ -29,7 +29,7 @@ constexpr CtcLoops<T> ctc_loops() {
   loops.backward = L::backward;
   loops.write_tile = Tiles<T>::template write_tile<Weights<Compute<T>>>;
   loops.rows_by_maximum = {Softmax::measure, Softmax::write};
-  loops.plain_rows = {Plain::template check<false>, Plain::template check<true>};
+  loops.plain_rows = {Plain::measure, Plain::write};
   loops.finish_rows = Softmax::finish;
   loops.write_late = Softmax::write_late;
   loops.scale_rows = scale_rows<T>;

@@ -92,6 +92,8 @@ struct RowTile {
   /// How far on the rows to prefetch lie.
   std::int64_t scores_ahead;
   std::int64_t grad_ahead;
+  /// A streamed row also asks for the next sequence's, whose own classes are then picked out of the cache.
+  std::int64_t to_next_scores;
   int frames;
   int slots;
   std::int64_t classes;

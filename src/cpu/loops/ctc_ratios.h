@@ -50,7 +50,6 @@ struct RatioLattice {
   using Cells = Vector<float, kWidth>[N][kFrames];
 
   struct Kept {
-    Cells ratios;
     /// By seat.
     V labels[N][kFrames];
     Units units[kStretches];
@@ -203,8 +202,7 @@ struct RatioLattice {
     V least_of_left = broadcast<V>(1);
     for (int64_t block = tile.first; block < tile.last; ++block) {
       Kept* const kept = Keep ? reinterpret_cast<Kept*>(tile.kept) + (block - tile.first) : nullptr;
-      alignas(kVectorBytes) Cells unkept;
-      Cells& ratios = Keep ? kept->ratios : unkept;
+      alignas(kVectorBytes) Cells ratios;
       least = min(least, spread(tile, block, ratios));
       const V* const skips = reinterpret_cast<const V*>(tile.skips) + block * N;
       States& stored = reinterpret_cast<States*>(tile.states)[block];
@@ -265,8 +263,9 @@ struct RatioLattice {
     return {total, exponent};
   }
 
+  /// Each label's posterior replaces its ratio in `cells`.
   STERNWAY_INLINE static void backward_frames(States& stored, const Kept& kept, const V* skips, int frames,
-                                              V (&edge)[kFrames], Cells& posteriors) {
+                                              V (&edge)[kFrames], Cells& cells) {
     States now = copy_of(stored);
     for (int stretch = kStretches == 1 ? 0 : (frames - 1) / kStretch; stretch >= 0; --stretch) {
       const V of_left = kept.units[stretch].of_left;
@@ -274,8 +273,9 @@ struct RatioLattice {
         const std::size_t place = seat(f);
         STERNWAY_UNROLL
         for (int j = 0; j < N; ++j) {
-          at_seat(posteriors[j], place) = convert_lanes<float>(now.label[j] * at_seat(kept.labels[j], place));
-          now.label[j] *= widen_floats(at_seat(kept.ratios[j], place));
+          const V posterior = now.label[j] * at_seat(kept.labels[j], place);
+          now.label[j] *= widen_floats(at_seat(cells[j], place));
+          at_seat(cells[j], place) = convert_lanes<float>(posterior);
         }
         const V leaving = fma(skips[0], now.label[0], now.blank[0]) * of_left;
         STERNWAY_UNROLL
@@ -302,10 +302,9 @@ struct RatioLattice {
     for (int slot = 0; slot < slots; ++slot) posteriors[slot] = Floats{};
     V edge[kFrames];
     clear(edge);
-    // Frames past the last are collected too.
-    alignas(kVectorBytes) Cells cells;
-    if (tile.frames < kFrames) std::memset(cells, 0, sizeof(cells));
     for (int64_t block = tile.last - 1; block >= tile.first; --block) {
+      alignas(kVectorBytes) Cells cells;
+      spread(tile, block, cells);
       backward_frames(reinterpret_cast<States*>(tile.states)[block],
                       reinterpret_cast<const Kept*>(tile.kept)[block - tile.first],
                       reinterpret_cast<const V*>(tile.skips) + block * N, tile.frames, edge, cells);
@@ -316,7 +315,7 @@ struct RatioLattice {
     for (int slot = 1; slot < slots; slot += 2) of_labels += posteriors[slot - 1] + posteriors[slot];
     posteriors[tile.blank_slot] = max(Floats{}, 1 - of_labels);
     // The derivative of a state that no path has reached yet can overflow, and would turn others to NaN.
-    return all_lanes(of_labels < 1.001F);
+    return all_lanes((of_labels < 1.001F) | ~first_lanes<Floats>(tile.frames));
   }
 
   // GCC would copy whole states through memory, 16 bytes at a time.

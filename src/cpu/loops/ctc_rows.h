@@ -87,7 +87,7 @@ class SoftmaxRows {
       const C shift = Terms::shift_of(scores, tile);
       if (Terms::kCanFail) prefetch(scores, tile.scores_ahead + tile.blank);
       const C total = reduce_sum(tile.late != nullptr ? sum_and_stream(tile, scores, shift)
-                                                      : sum_and_keep(tile, scores, shift));
+                                                      : sum_and_keep(tile, scores, grad, shift));
       tile.shifts[f] = shift;
       tile.totals[f] = total;
       for (int slot = 0; slot < tile.slots; ++slot)
@@ -113,15 +113,8 @@ class SoftmaxRows {
       for (int f = kWidth - 1; f >= 0; --f) rows[f][at] = rest[f];
     }
     const V factors = tile.scale / totals;
-    for (int f = tile.frames - 1; f >= 0; --f) {
-      const C* const terms = tile.terms + f * tile.terms_stride;
-      T* const grad = tile.grad + f * tile.grad_stride;
-      if (tile.late != nullptr) {
-        scaled_stream(terms, grad, tile.classes, factors[f]).write_up_to(tile.classes);
-      } else {
-        write_row(tile, terms, grad, factors[f]);
-      }
-    }
+    for (int f = tile.frames - 1; f >= 0; --f)
+      write_row(tile, tile.terms + f * tile.terms_stride, tile.grad + f * tile.grad_stride, factors[f]);
   }
 
   static void write_late(const LateRow<T>& late, const C* terms, int64_t count) {
@@ -164,11 +157,12 @@ class SoftmaxRows {
     sum += part;
   }
 
-  /// The sum of a row's terms, lane by lane. The arithmetic hides the wait for the row `ahead`. Each line of
-  /// the row `before` goes out just before its terms are overwritten.
-  template <bool Keep, class Stream = NoStream>
-  STERNWAY_INLINE static V sum_terms(const T* scores, int64_t count, int64_t ahead, C shift, C* kept,
-                                     Stream before = {}) {
+  /// The sum of a row's terms, lane by lane. The arithmetic hides the wait for the row `ahead`, and for any
+  /// row that is needed `later`. Each line of the row `before` goes out just before its terms are
+  /// overwritten.
+  template <bool Keep, class Later, class Stream = NoStream>
+  STERNWAY_INLINE static V sum_terms(const T* scores, int64_t count, int64_t ahead, Later later, C shift,
+                                     C* kept, Stream before = {}) {
     constexpr int64_t kBlock = 16 * kStep;  // short enough for a sum not to drift
     const Terms rule{broadcast<V>(shift)};
     const int64_t body = (count - 1) / kWidth * kWidth;
@@ -178,7 +172,10 @@ class SoftmaxRows {
     while (true) {
       for (const int64_t end = min(at + kBlock, body) - kStep; at <= end; at += kStep) {
         STERNWAY_UNROLL
-        for (int i = 0; i < kStep; i += kLineElements) prefetch(scores, ahead + at + i);
+        for (int i = 0; i < kStep; i += kLineElements) {
+          prefetch(scores, ahead + at + i);
+          if constexpr (!std::is_null_pointer_v<Later>) prefetch(later, at + i);
+        }
         add_terms<kTogether, Keep>(rule, scores, kept, at, sum, before);
       }
       if (at + kStep > body) break;
@@ -200,13 +197,14 @@ class SoftmaxRows {
     return total + (sum + keep(~first_lanes<V>(body + kWidth - count), last));
   }
 
-  [[gnu::noinline]] static V sum_and_keep(const RowTile<T>& tile, const T* scores, C shift) {
-    return sum_terms<true>(scores, tile.classes, tile.scores_ahead, shift, tile.terms);
+  [[gnu::noinline]] static V sum_and_keep(const RowTile<T>& tile, const T* scores, const T* grad, C shift) {
+    return sum_terms<true>(scores, tile.classes, tile.scores_ahead, grad, shift, tile.terms);
   }
 
   [[gnu::noinline]] static V sum_and_stream(const RowTile<T>& tile, const T* scores, C shift) {
     const C* const terms = tile.terms;
-    return sum_terms<true>(scores, tile.classes, tile.scores_ahead, shift, tile.terms,
+    return sum_terms<true>(scores, tile.classes, tile.scores_ahead, scores + tile.to_next_scores, shift,
+                           tile.terms,
                            scaled_stream(terms, tile.late->grad, tile.classes, tile.late->factor));
   }
 
@@ -218,7 +216,7 @@ class SoftmaxRows {
     for (int f = 0; f < tile.frames; ++f) {
       const T* const scores = tile.scores + f * tile.score_stride;
       const C shift = tile.shifts[f] = Terms::shift_of(scores, tile);
-      sums[f] = sum_terms<Keep>(scores, tile.classes, tile.scores_ahead, shift,
+      sums[f] = sum_terms<Keep>(scores, tile.classes, tile.scores_ahead, nullptr, shift,
                                 Keep ? tile.terms + f * tile.terms_stride : nullptr);
     }
     const V totals = reduce_each(sums, Plus());
@@ -257,56 +255,89 @@ struct PlainRows {
   static constexpr int kWidth = kLanes<C>;
   static constexpr int kLineElements = kCacheLineBytes / sizeof(T);
 
-  /// Also sets `grad` to zero, with `Clears`.
-  template <bool Clears>
-  STERNWAY_INLINE static bool is_below_infinity(const T* scores, int64_t count, int64_t ahead, T* grad,
-                                                int64_t grad_ahead) {
-    IntsOf<V> below = IntsOf<V>{} - 1;
-    const auto visit = [&](int64_t at) __attribute__((always_inline)) {
-      below &= load(scores + at) < kInfinity<C>;
-      if constexpr (Clears) store_bits(grad + at, Stored<T>{});
-    };
-    const auto look_ahead = [&](int64_t at) __attribute__((always_inline)) {
-      prefetch(scores, ahead + at);
-      if constexpr (Clears) prefetch(grad, grad_ahead + at);
-    };
-    int64_t i = 0;
-    for (; i + kLineElements <= count; i += kLineElements) {
-      look_ahead(i);
+  /// Calls `beside(at)` after each cache line.
+  template <class Beside>
+  STERNWAY_INLINE static bool is_below_infinity(const T* scores, int64_t count, const Beside& beside) {
+    auto below = load(scores + count - kWidth) < kInfinity<C>;
+    int64_t at = 0;
+    for (; at + kLineElements <= count; at += kLineElements) {
       STERNWAY_UNROLL
-      for (int k = 0; k < kLineElements; k += kWidth) visit(i + k);
+      for (int k = 0; k < kLineElements; k += kWidth) below &= load(scores + at + k) < kInfinity<C>;
+      beside(at);
     }
-    look_ahead(count - 1);
-    for (; i < count; i += kWidth) visit(min(i, count - kWidth));
+    for (; at + kWidth < count; at += kWidth) below &= load(scores + at) < kInfinity<C>;
     return all_lanes(below);
   }
 
-  template <bool Writes>
-  static bool check(const RowTile<T>& given) {
+  /// Calls `beside(at)` after each cache line.
+  template <class Beside>
+  STERNWAY_INLINE static void check(const RowTile<T>& tile, int f, const Beside& beside) {
+    const T* const scores = tile.scores + f * tile.score_stride;
+    prefetch(scores, tile.scores_ahead + tile.classes - 1);
+    const bool sound = is_below_infinity(
+        scores, tile.classes, [&](int64_t at) __attribute__((always_inline)) {
+          prefetch(scores, tile.scores_ahead + at);
+          beside(at);
+        });
+    tile.sums[f] = sound ? 1 : static_cast<C>(__builtin_nan(""));
+  }
+
+  static bool measure(const RowTile<T>& given) {
     const RowTile<T> tile = given;
-    for (int turn = 0; turn < tile.frames; ++turn) {
-      const int f = Writes ? tile.frames - 1 - turn : turn;
-      T* const grad = Writes ? tile.grad + f * tile.grad_stride : nullptr;
-      const bool sound = is_below_infinity<Writes>(tile.scores + f * tile.score_stride, tile.classes,
-                                                   tile.scores_ahead, grad, tile.grad_ahead);
-      tile.sums[f] = sound ? 1 : static_cast<C>(__builtin_nan(""));
-    }
-    if constexpr (Writes) {
-      const FrameRows rows(tile.grad, tile.grad_stride, tile.frames);
-      for (int slot = 0; slot < tile.slots; ++slot) {
-        const Stored<T> values = narrow<T>(load(tile.posteriors + slot * kWidth) * -tile.scale);
-        const int64_t at = tile.class_of_slot[slot];
-        STERNWAY_UNROLL
-        for (int f = kWidth - 1; f >= 0; --f) store_bits(rows[f] + at, values[f]);
-      }
-    }
+    for (int f = 0; f < tile.frames; ++f) check(tile, f, [](int64_t /*at*/) {});
     return true;
+  }
+
+  static bool write(const RowTile<T>& tile) {
+    (tile.late != nullptr ? stream : clear_and_mark)(tile);
+    return true;
+  }
+
+  static void clear_and_mark(const RowTile<T>& given) {
+    const RowTile<T> tile = given;
+    const int64_t count = tile.classes;
+    for (int f = tile.frames - 1; f >= 0; --f) {
+      T* const grad = tile.grad + f * tile.grad_stride;
+      check(
+          tile, f, [&](int64_t at) __attribute__((always_inline)) {
+            prefetch(grad, tile.grad_ahead + at);
+            STERNWAY_UNROLL
+            for (int k = 0; k < kLineElements; k += kWidth) store_bits(grad + at + k, Stored<T>{});
+          });
+      prefetch(grad, tile.grad_ahead + count - 1);
+      for (int64_t at = count - count % kLineElements; at < count; at += kWidth)
+        store_bits(grad + min(at, count - kWidth), Stored<T>{});
+    }
+    const FrameRows rows(tile.grad, tile.grad_stride, tile.frames);
+    for (int slot = 0; slot < tile.slots; ++slot) {
+      const Stored<T> values = narrow<T>(load(tile.posteriors + slot * kWidth) * -tile.scale);
+      const int64_t at = tile.class_of_slot[slot];
+      STERNWAY_UNROLL
+      for (int f = kWidth - 1; f >= 0; --f) store_bits(rows[f] + at, values[f]);
+    }
+  }
+
+  /// `terms` is zero but for the target's classes, which each row overwrites.
+  static void stream(const RowTile<T>& given) {
+    const RowTile<T> tile = given;
+    for (int f = tile.frames - 1; f >= 0; --f) {
+      for (int slot = 0; slot < tile.slots; ++slot)
+        tile.terms[tile.class_of_slot[slot]] = tile.posteriors[slot * kWidth + f] * -tile.scale;
+      auto row = scaled_stream(tile.terms, tile.grad + f * tile.grad_stride, tile.classes, 1);
+      const T* const later = tile.scores + f * tile.score_stride + tile.to_next_scores;
+      check(
+          tile, f, [&](int64_t at) __attribute__((always_inline)) {
+            prefetch(later, at);
+            row.template keep_ahead<kLineElements>(at);
+          });
+      row.write_up_to(tile.classes);
+    }
   }
 
   /// For a row of any length.
   static bool is_sound(const T* scores, int64_t count, bool needs_finite) {
     const bool below = count < kWidth ? all_lanes(load_partial(scores, count) < kInfinity<C>)
-                                      : is_below_infinity<false>(scores, count, 0, nullptr, 0);
+                                      : is_below_infinity(scores, count, [](int64_t /*at*/) {});
     return below && (!needs_finite || max_of(scores, count) > -kInfinity<C>);
   }
 
