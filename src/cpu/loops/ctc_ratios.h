@@ -46,34 +46,25 @@ struct RatioLattice {
     V of_left;
   };
 
-  /// A float for each frame and position of a block: [vector of the states][`seat` of the frame][lane].
-  using Cells = Vector<float, kWidth>[N][kFrames];
-
   struct Kept {
-    /// By seat.
-    V labels[N][kFrames];
+    V labels[kFrames][N];
     Units units[kStretches];
   };
 
-  /// Transposing each half of a vector by itself saves the costliest shuffles, but leaves the frames of the
-  /// two halves in turn.
-  STERNWAY_INLINE static std::size_t seat(int64_t frame) {
+  /// A float for each position of a block and each frame. Transposing the halves of a vector apart saves the
+  /// costliest shuffles, but leaves their frames in turn: 0, kWidth, 1, kWidth + 1, and so on.
+  using Cell = Vector<float, kWidth>;
+  using Cells = Cell[N][kFrames];
+
+  STERNWAY_INLINE static Cell& cell_at(Cells& cells, int vector, int64_t frame) {
     static constexpr auto kSeats = []<int... F>(std::integer_sequence<int, F...>) {
       struct Table {
-        std::uint8_t offsets[kFrames];
+        std::uint8_t floats_before[kFrames];
       };
       return Table{{(F % kWidth * 2 + F / kWidth) * kWidth...}};
     }
     (std::make_integer_sequence<int, kFrames>());
-    return kSeats.offsets[frame];
-  }
-
-  /// A seat counts lanes, which an address can scale without a shift.
-  template <class Seats>
-  STERNWAY_INLINE static auto& at_seat(Seats& seats, std::size_t place) {
-    using Cell = std::remove_reference_t<decltype(seats[0])>;
-    using Number = std::conditional_t<std::is_const_v<Cell>, const Lane<Cell>, Lane<Cell>>;
-    return *reinterpret_cast<Cell*>(reinterpret_cast<Number*>(&seats[0]) + place);
+    return *reinterpret_cast<Cell*>(reinterpret_cast<float*>(cells[vector]) + kSeats.floats_before[frame]);
   }
 
   static constexpr int position_of(int cell) { return cell % kWidth * N + cell / kWidth; }
@@ -141,8 +132,9 @@ struct RatioLattice {
     STERNWAY_UNROLL
     for (int j = 0; j < N; ++j) {
       Floats rows[kWidth];
+      // One load of both halves would have to wait for their stores to end.
       STERNWAY_UNROLL
-      for (int i = 0; i < kWidth; ++i) rows[i] = load_bits<Floats>(&cells[j][2 * i]);
+      for (int i = 0; i < kWidth; ++i) rows[i] = join_halves(cells[j][2 * i], cells[j][2 * i + 1]);
       transpose_squares<kWidth>(rows);
       STERNWAY_UNROLL
       for (int i = 0; i < kWidth; ++i) {
@@ -213,21 +205,20 @@ struct RatioLattice {
         least_of_left = min(least_of_left, units.of_left);
         const V first_skip = skips[0] * units.of_left;
         for (int64_t f = stretch * kStretch, end = min<int64_t>(f + kStretch, tile.frames); f < end; ++f) {
-          const std::size_t place = seat(f);
-          const V entering = slide<kWidth - 1>(at_seat(edge, place), now.label[N - 1]);
-          at_seat(edge, place) = now.label[N - 1];
+          const V entering = slide<kWidth - 1>(edge[f], now.label[N - 1]);
+          edge[f] = now.label[N - 1];
           largest += now.label[N - 1];
           STERNWAY_UNROLL
           for (int j = N - 1; j > 0; --j) {
             now.label[j] = fma(skips[j], now.label[j - 1], now.label[j] + now.blank[j]) *
-                           widen_floats(at_seat(ratios[j], place));
+                           widen_floats(cell_at(ratios, j, f));
             now.blank[j] += now.label[j - 1];
           }
-          now.label[0] = fma(first_skip, entering, now.label[0] + now.blank[0]) *
-                         widen_floats(at_seat(ratios[0], place));
+          now.label[0] =
+              fma(first_skip, entering, now.label[0] + now.blank[0]) * widen_floats(cell_at(ratios, 0, f));
           now.blank[0] = fma(units.of_left, entering, now.blank[0]);
           STERNWAY_UNROLL
-          for (int j = 0; Keep && j < N; ++j) at_seat(kept->labels[j], place) = now.label[j];
+          for (int j = 0; Keep && j < N; ++j) kept->labels[f][j] = now.label[j];
         }
         // The other labels of earlier frames have been added to a blank. A sum, unlike a maximum, keeps NaN.
         V sum = now.blank[0] + now.label[0];
@@ -270,12 +261,12 @@ struct RatioLattice {
     for (int stretch = kStretches == 1 ? 0 : (frames - 1) / kStretch; stretch >= 0; --stretch) {
       const V of_left = kept.units[stretch].of_left;
       for (int64_t f = min((stretch + 1) * kStretch, frames) - 1; f >= stretch * kStretch; --f) {
-        const std::size_t place = seat(f);
         STERNWAY_UNROLL
         for (int j = 0; j < N; ++j) {
-          const V posterior = now.label[j] * at_seat(kept.labels[j], place);
-          now.label[j] *= widen_floats(at_seat(cells[j], place));
-          at_seat(cells[j], place) = convert_lanes<float>(posterior);
+          Cell& cell = cell_at(cells, j, f);
+          const V posterior = now.label[j] * kept.labels[f][j];
+          now.label[j] *= widen_floats(cell);
+          cell = convert_lanes<float>(posterior);
         }
         const V leaving = fma(skips[0], now.label[0], now.blank[0]) * of_left;
         STERNWAY_UNROLL
@@ -284,8 +275,8 @@ struct RatioLattice {
           now.label[j] = fma(skips[j + 1], now.label[j + 1], now.label[j] + now.blank[j + 1]);
         }
         now.blank[N - 1] += now.label[N - 1];
-        now.label[N - 1] += slide<1>(leaving, at_seat(edge, place));
-        at_seat(edge, place) = leaving;
+        now.label[N - 1] += slide<1>(leaving, edge[f]);
+        edge[f] = leaving;
       }
       STERNWAY_UNROLL
       for (int j = 0; j < N; ++j) {
