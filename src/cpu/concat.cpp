@@ -14,8 +14,8 @@ namespace {
 
 /// Every piece visits a block of the whole in turn, so the block should stay in L1 ...
 constexpr int64_t kBlockBytes = 24 << 10;
-/// ... unless that leaves a narrow piece too few rows to repay its call.
-constexpr int64_t kLeastBytesPerVisit = 1024;
+/// ... unless that leaves a piece too short a run of memory to be fetched at full speed.
+constexpr int64_t kLeastBytesPerVisit = 8192;
 /// Runs shorter than this take less time to copy than a call.
 constexpr int64_t kNarrowPieceBytes = 128;
 /// Rows wider than this gain nothing from being visited together.
@@ -35,23 +35,29 @@ struct Interleaving {
 
   int64_t row_bytes() const { return whole.shape[axis] * step_bytes; }
 
+  /// Calls `visit(piece, bytes, start)` for each piece that has a run, `start` bytes into a row.
+  template <class Visit>
+  void for_each_piece(const Visit& visit) const {
+    int64_t start = 0;
+    for (const View& piece : pieces) {
+      const int64_t bytes = piece.shape[axis] * step_bytes;
+      if (piece.defined && bytes > 0) visit(piece, bytes, start);
+      start += bytes;
+    }
+  }
+
   /// Copies `count` rows from `first` on.
   void copy_rows(int64_t first, int64_t count) const {
     const auto copy_runs = loops<CopyLoops>().copy_runs;
     const int64_t stride = row_bytes();
     const bool stream = is_streamed(rows * stride);
-    int64_t start = 0;
-    for (const View& piece : pieces) {
-      const int64_t bytes = piece.shape[axis] * step_bytes;
-      if (piece.defined && bytes > 0) {
-        std::byte* const in_whole = whole.data() + first * stride + start;
-        std::byte* const in_piece = piece.data() + first * bytes;
-        copy_runs(direction == Direction::join
-                      ? CopyRuns{in_piece, in_whole, count, bytes, bytes, stride, stream}
-                      : CopyRuns{in_whole, in_piece, count, bytes, stride, bytes, stream});
-      }
-      start += bytes;
-    }
+    for_each_piece([&](const View& piece, int64_t bytes, int64_t start) {
+      std::byte* const in_whole = whole.data() + first * stride + start;
+      std::byte* const in_piece = piece.data() + first * bytes;
+      copy_runs(direction == Direction::join
+                    ? CopyRuns{in_piece, in_whole, count, bytes, bytes, stride, stream}
+                    : CopyRuns{in_whole, in_piece, count, bytes, stride, bytes, stream});
+    });
     if (stream) loops<CopyLoops>().finish_streaming();
   }
 
@@ -60,15 +66,11 @@ struct Interleaving {
     Scratch scratch(context);
     auto* const listed = scratch.take<NarrowPiece>(std::ssize(pieces));
     int64_t count = 0;
-    int64_t start = 0;
-    for (const View& piece : pieces) {
-      const int64_t bytes = piece.shape[axis] * step_bytes;
+    for_each_piece([&](const View& piece, int64_t bytes, int64_t start) {
       const auto rounded = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(bytes)));
       const bool may_spill = rounded <= 32 && start + rounded <= row_bytes();
-      if (piece.defined && bytes > 0)
-        listed[count++] = {piece.data<char>(), bytes, start, may_spill ? rounded : bytes};
-      start += bytes;
-    }
+      listed[count++] = {piece.data<char>(), bytes, start, may_spill ? rounded : bytes};
+    });
     // Whole visits, and the last row, which is done alone.
     const int64_t step = round_up(ceil_div(kTaskBytes, row_bytes()), 64) + 1;
     parallel_for(context, {ceil_div(rows, step), nanoseconds_to_copy(step * row_bytes())},

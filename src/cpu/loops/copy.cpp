@@ -39,10 +39,14 @@ STERNWAY_INLINE void copy_short_runs(const CopyRuns& runs) {
   }
 }
 
-void stream_run(char* to, const char* from, int64_t bytes) {
+/// Asks for the source that lies `ahead`, since a concat has more streams than the hardware follows.
+void stream_run(char* to, const char* from, int64_t bytes, int64_t ahead) {
   int64_t done = bytes_to_next_line(to);
   copy_few_bytes<kCacheLineBytes / 2, 1>(to, from, done);
-  for (; done + kCacheLineBytes <= bytes; done += kCacheLineBytes) stream_line(to + done, from + done);
+  for (; done + kCacheLineBytes <= bytes; done += kCacheLineBytes) {
+    prefetch(from, done + ahead);
+    stream_line(to + done, from + done);
+  }
   copy_few_bytes<kCacheLineBytes / 2, 1>(to + done, from + done, bytes - done);
 }
 
@@ -51,9 +55,10 @@ void copy_runs(const CopyRuns& runs) {
   const int64_t bytes = runs.bytes;
   if (bytes < 2 * kVectorBytes) return copy_short_runs<kVectorBytes>(runs);
   if (runs.stream && bytes >= kStreamedRunBytes) {
-    return for_each_run(runs, [bytes, next = runs.target_stride](char* to, const char* from) {
+    const int64_t ahead = bytes <= kLibraryCopyBytes ? runs.source_stride : 2048;
+    return for_each_run(runs, [=, next = runs.target_stride](char* to, const char* from) {
       prefetch_shared_line(to, next + bytes);
-      stream_run(to, from, bytes);
+      stream_run(to, from, bytes, ahead);
     });
   }
   if (bytes >= kLibraryCopyBytes) {
