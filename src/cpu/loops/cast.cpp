@@ -73,8 +73,17 @@ STERNWAY_INLINE float float_for_half(From x) {
 template <class From, class To>
 void convert_vectors(const From* source, To* target, int64_t count) {
   constexpr int kStep = kLanes<float>;
+  constexpr int kSpan = kCacheLineBytes / 2;  // a line of halves
+  constexpr int kAhead = 512;
   int64_t i = 0;
-#pragma GCC unroll 2
+  for (; i + kSpan <= count; i += kSpan) {
+    STERNWAY_UNROLL
+    for (int k = 0; k < kSpan; k += kStep) {
+      if (k * sizeof(From) % kCacheLineBytes == 0) prefetch(source, i + k + kAhead);
+      if (k * sizeof(To) % kCacheLineBytes == 0) prefetch(target, i + k + kAhead);
+      store(target + i + k, load(source + i + k));
+    }
+  }
   for (; i + kStep <= count; i += kStep) store(target + i, load(source + i));
   if (i < count) store_partial(target + i, load_partial(source + i, count - i), count - i);
 }
