@@ -59,11 +59,13 @@ template <class Real>
   const auto exact_exp = [](auto x) { return std::exp(x); };
   const auto exact_log = [](auto x) { return std::log(x); };
   const auto exp_nonpositive = [](auto x) { return simd::exp_nonpositive(x); };
+  const auto exp = [](auto x) { return simd::exp(x); };
   const auto log = [](auto x) { return simd::log(x); };
   const auto whole_range = [&](double t) { return lowest + t * (highest - lowest); };
 
-  bool held = within<Real>("exp", 3, [](auto x) { return simd::exp(x); }, exact_exp, whole_range,
+  bool held = within<Real>("exp", sizeof(Real) == 4 ? 7 : 3, exp, exact_exp, whole_range,
                            {0, -infinity, infinity, nan, Limits::max(), Limits::lowest()});
+  held &= within<Real>("exp near 0", 3, exp, exact_exp, [](double t) { return 16 * t - 8; }, {});
   held &= within<Real>("exp_nonpositive", sizeof(Real) == 4 ? 7 : 3, exp_nonpositive, exact_exp,
                        [&](double t) { return t * lowest_normal; }, {0, -infinity, nan, Limits::lowest()});
   held &= within<Real>("exp_nonpositive near 0", 3, exp_nonpositive, exact_exp,

@@ -102,7 +102,7 @@ class BlankTerms {
   STERNWAY_INLINE void split(Floats (&scores)[N], Floats (&powers)[N]) const {
     STERNWAY_UNROLL
     for (int i = 0; i < N; ++i) scores[i] = min(highest_, max(lowest_, scores[i]));
-    take_out_ln2<true>(scores, powers, rounder_);
+    take_out_ln2(scores, powers, rounder_);
     term_of_rest(scores);
     STERNWAY_UNROLL
     for (int i = 0; i < N; ++i) powers[i] = power_of_two<Floats>(powers[i]);

@@ -61,9 +61,9 @@ inline constexpr Real kRounder = static_cast<Real>(3ULL << (Format<Real>::kManti
 /// is kRounder plus a whole number. For |n| < 2^15. Here and below, each step is taken for all `N` vectors
 /// before the next, since the chain of one is longer than a CPU looks ahead.
 ///
-/// With `OneStep`, a float's ln(2) is rounded. That costs 2.8e-9 * |x| of exp(x), or of a quotient of two
+/// A fused float step takes ln(2) rounded. That costs 2.8e-9 * |x| of exp(x), or of a quotient of two
 /// that much of their difference, where rounding a computed x has cost 6e-8 * |x| already.
-template <bool OneStep, int N, class V>
+template <int N, class V>
 STERNWAY_INLINE void take_out_ln2(V (&x)[N], V (&rounded)[N], V rounder) {
   using Real = Lane<V>;
   using F = Format<Real>;
@@ -73,7 +73,7 @@ STERNWAY_INLINE void take_out_ln2(V (&x)[N], V (&rounded)[N], V rounder) {
   for (int i = 0; i < N; ++i) rounded[i] = fma(x[i], c, rounder);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) n[i] = rounded[i] - rounder;
-  constexpr bool kOneStep = OneStep && kFmaIsFused && std::is_same_v<Real, float>;
+  constexpr bool kOneStep = kFmaIsFused && std::is_same_v<Real, float>;
   c = shared_constant<N, V>(kOneStep ? static_cast<Real>(-kLn2) : -F::kLn2High);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) x[i] = fma(n[i], c, x[i]);
@@ -146,7 +146,7 @@ STERNWAY_INLINE void split_nonpositive(V (&x)[N], V (&powers)[N]) {
   const V lowest = shared_constant<N, V>(static_cast<Lane<V>>(-kOffset * kLn2));
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) x[i] = max(lowest, x[i]);
-  take_out_ln2<true>(x, powers, shared_constant<N, V>(kRounder<Lane<V>> + kOffset));
+  take_out_ln2(x, powers, shared_constant<N, V>(kRounder<Lane<V>> + kOffset));
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) powers[i] = power_of_two<V>(powers[i]);
 }
@@ -179,27 +179,43 @@ STERNWAY_INLINE void exp_terms(V (&x)[N]) {
   for (int i = 0; i < N; ++i) x[i] *= powers[i];
 }
 
-/// Within 3 ULP for any x, with overflow to +inf and gradual underflow; -inf gives exactly 0.
+/// factor * 2^n, where `rounded` is kRounder + n + twice the bias.
 template <class V>
-STERNWAY_INLINE V exp(V x) {
-  using Real = Lane<V>;
-  using F = Format<Real>;
-  const V limit = broadcast<V>(static_cast<Real>((F::kExponentBias + F::kMantissaBits + 2) * kLn2));
-  V factor[1] = {min(limit, max(-limit, x))};
-  V rounded[1];
-  constexpr int kOffset = 2 * F::kExponentBias;
-  take_out_ln2<false>(factor, rounded, broadcast<V>(kRounder<Real> + kOffset));
-  exp_of_rest(factor);
+STERNWAY_INLINE V times_power_of_two(V factor, V rounded) {
 #if defined(__AVX512F__)
-  // scalef turns NaN into a number only for an infinite exponent, which the limit rules out.
-  const V n = rounded[0] - (kRounder<Real> + kOffset);
-  if constexpr (kIsVector<V, float, 16>) return _mm512_scalef_ps(factor[0], n);
-  if constexpr (kIsVector<V, double, 8>) return _mm512_scalef_pd(factor[0], n);
+  // scalef turns NaN into a number only for an infinite exponent, which the caller's limit rules out.
+  const V n = rounded - (kRounder<Lane<V>> + 2 * Format<Lane<V>>::kExponentBias);
+  if constexpr (kIsVector<V, float, 16>) return _mm512_scalef_ps(factor, n);
+  if constexpr (kIsVector<V, double, 8>) return _mm512_scalef_pd(factor, n);
 #endif
   // 2^n may not be a normal number, but both of its halves are.
-  const auto both = bits_as<BitsOf<V>>(rounded[0]);
+  const auto both = bits_as<BitsOf<V>>(rounded);
   const auto half = both >> 1;
-  return factor[0] * power_of_two<V>(half) * power_of_two<V>(both - half);
+  return factor * power_of_two<V>(half) * power_of_two<V>(both - half);
+}
+
+/// Replaces each x by exp(x), within 3 + |x| / 20 ULP, with overflow to +inf and gradual underflow; -inf
+/// gives exactly 0.
+template <int N, class V>
+STERNWAY_INLINE void exp(V (&x)[N]) {
+  using Real = Lane<V>;
+  using F = Format<Real>;
+  constexpr auto kLimit = static_cast<Real>((F::kExponentBias + F::kMantissaBits + 2) * kLn2);
+  constexpr int kOffset = 2 * F::kExponentBias;
+  STERNWAY_UNROLL
+  for (V& each : x) each = min(broadcast<V>(kLimit), max(broadcast<V>(-kLimit), each));
+  V rounded[N];
+  take_out_ln2(x, rounded, broadcast<V>(kRounder<Real> + kOffset));
+  exp_of_rest(x);
+  STERNWAY_UNROLL
+  for (int i = 0; i < N; ++i) x[i] = times_power_of_two(x[i], rounded[i]);
+}
+
+template <class V>
+STERNWAY_INLINE V exp(V x) {
+  V one[1] = {x};
+  exp(one);
+  return one[0];
 }
 
 /// Within 2 ULP for any x > 0. 0 gives -inf, +inf gives +inf, and a negative x gives NaN.

@@ -198,8 +198,18 @@ class SliceRule {
       visit(at);
       // All loads come first: behind a store that lies a multiple of 4 KiB away, a load has to wait.
       V results[N];
-      STERNWAY_UNROLL
-      for (int i = 0; i < N; ++i) results[i] = result(i, at, term_at(i, vector, at), factors_at(i, vector));
+      if constexpr (Op == SliceOp::log_softmax_grad) {
+        // `result`, with the steps of the exponentials interleaved.
+        STERNWAY_UNROLL
+        for (int i = 0; i < N; ++i) results[i] = load(x(i, at));
+        exp(results);
+        STERNWAY_UNROLL
+        for (int i = 0; i < N; ++i)
+          results[i] = fma(results[i], -factors_at(i, vector).first, load(g(i, at)));
+      } else {
+        STERNWAY_UNROLL
+        for (int i = 0; i < N; ++i) results[i] = result(i, at, term_at(i, vector, at), factors_at(i, vector));
+      }
       STERNWAY_UNROLL
       for (int i = 0; i < N; ++i) store_result(y(i, at), results[i]);
     }
