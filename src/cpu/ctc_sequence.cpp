@@ -71,15 +71,16 @@ class Solver {
     start_rows(loops_.rows_by_maximum);
     run_forward(route);
     if (has_nan(memory_.sums)) return NAN;
-    std::optional<double> log_total = turn(route);
-    if (!log_total) {
-      if (!options_.from_logits) std::fill_n(memory_.shifts, in_.frames, C{0});
-      const SplitLog total = start_exact_route();
-      if (total.is_zero()) return impossible();
-      log_total = total.exact_value();
-    }
+    const std::optional<double> log_total = turn(route);
+    const SplitLog total = log_total ? SplitLog{0, *log_total} : start_exact_route();
+    if (total.is_zero()) return impossible();
     run_backward(route);
-    return log_normaliser(false) - *log_total;
+    const double normaliser = log_normaliser(false);
+    if (log_total || options_.from_logits || std::isnan(normaliser)) return normaliser - total.exact_value();
+    SplitLog shifts{0, 0};
+    for (int64_t frame = 0; frame < in_.frames; ++frame)
+      shifts = shifts * SplitLog::of(memory_.shifts[frame]);
+    return -(total * shifts).exact_value();
   }
 
   void start_rows(const RowLoops<T>& softmax) {

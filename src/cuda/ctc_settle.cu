@@ -40,7 +40,18 @@ class ExactRoute {
     return total;
   }
 
+  /// What the emissions were divided by, in the order of the recursion.
+  __device__ SplitLog all_shifts() const {
+    SplitLog product{0, 0};
+    for (int64_t frame = 0; frame < sequence_.frames; ++frame) product = product * max_at(frame);
+    return product;
+  }
+
  private:
+  __device__ SplitLog max_at(int64_t frame) const {
+    return SplitLog::of(plan_.norms[block_index() * plan_.scores.frames + frame].max);
+  }
+
   /// Shows `visit` each label state before and after its emission.
   template <class Visit>
   __device__ SplitLog walk(int direction, const Visit& visit) const {
@@ -65,8 +76,7 @@ class ExactRoute {
     __syncthreads();
     for (int64_t step = 0; step < sequence_.frames; ++step) {
       const int64_t frame = direction == 0 ? step : sequence_.frames - 1 - step;
-      const FrameNorm& norm = plan_.norms[block_index() * plan_.scores.frames + frame];
-      const SplitLog max = SplitLog::of(plan_.options.from_logits ? norm.max : 0);
+      const SplitLog max = max_at(frame);
       const auto emission = [&](int label) {
         return SplitLog::of(widen(scores_[frame * plan_.scores.frame_stride + label])) / max;
       };
@@ -113,8 +123,14 @@ __global__ void __launch_bounds__(kThreads, 2)
       loss -= log(static_cast<double>(total.mantissa)) + total.exponent * kLn2;
     } else {
       sequence.route = Sequence::kExact;
-      const SplitLog exact = ExactRoute<T>(plan, sequence, scores).run();
-      loss = exact.is_zero() ? INFINITY : (plan.options.from_logits ? offset : 0) - exact.exact_value();
+      const ExactRoute<T> route(plan, sequence, scores);
+      const SplitLog exact = route.run();
+      if (exact.is_zero()) {
+        loss = INFINITY;
+      } else {
+        loss = plan.options.from_logits ? loss - exact.exact_value()
+                                        : -(exact * route.all_shifts()).exact_value();
+      }
     }
   }
   if (thread_index() != 0) return;

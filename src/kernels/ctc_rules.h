@@ -28,8 +28,9 @@ STERNWAY_HOST_DEVICE inline bool clears_floors(int64_t exponent, int64_t frames)
 }
 
 /// The exact route, for a sequence whose every path needs a score like -1e30: a logarithm in two parts, so
-/// that the ordinary scores in `fine` survive beside the huge ones in `coarse`. It takes
-/// log-weights unshifted, since a frame's largest may be huge and on no path.
+/// that the ordinary scores in `fine` survive beside the huge ones in `coarse`. A frame's
+/// largest log-weight may be huge and on no path, so the shifts are put back in this form too, where they
+/// cancel.
 struct SplitLog {
   double coarse = 0;
   double fine = -INFINITY;

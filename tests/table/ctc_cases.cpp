@@ -229,6 +229,7 @@ void add_large_alphabets(Table& table) {
     add_edit("alone", 1, 0, 0);
     add_edit("one_class_leads", 1, 0, 75);
     add_edit("tiny_weight", 1e-20, 0, 55);
+    add_edit("least_weight", 1e-34, 0, 0);
     add_edit("blank_masked", 1, -1e30, 0);
   }
   // Equal terms are the worst case for the rounding of a long sum.
@@ -312,6 +313,10 @@ void add_hard_scores(Table& table) {
         score += dtype == DType::float16 ? std::clamp(offset, -1e3, 1e3) : offset;
     });
   }
+  add_edit("one_frame_offset_beside_a_mask", [=](Sequence& s, DType dtype) {
+    mask(s, s.labels[4] = unused_class(s), std::max(-1e9, lowest_of(dtype)));
+    std::fill_n(&s.score(0, 0), s.classes, std::max(-1e30, lowest_of(dtype)));
+  });
   add_edit("labels_800_below_blank", [](Sequence& s, DType) {
     for (int64_t i = 0; i < std::ssize(s.scores); ++i) s.scores[i] += i % s.classes == s.blank ? 400 : -400;
   });

@@ -51,8 +51,7 @@ KERNEL settle_losses(CtcPlan plan, global const Sequence* sequences, global cons
     for (long step = 0; step < sequence.frames; ++step) {
       const long frame = direction == 0 ? step : sequence.frames - 1 - step;
       const long row = score_row(&plan, &sequence, frame);
-      const Real shift = plan.from_logits ? norms[frame].max : 0;
-#define EMISSION(label) exact_emission(load_real(scores, row + (label), plan.dtype), shift)
+#define EMISSION(label) exact_emission(load_real(scores, row + (label), plan.dtype), norms[frame].max)
       FOR_ITEMS(u, length + 1) {
         const Exact into_blank = exact_into_blank(states, step, u);
         STATE(step + 1, u, 0) = exact_times(into_blank, EMISSION(plan.blank));
@@ -83,8 +82,12 @@ KERNEL settle_losses(CtcPlan plan, global const Sequence* sequences, global cons
   if (ITEM != 0) return;
   Real loss = sound ? INFINITY : NAN;
   if (feasible && !is_zero(total)) {
-    // The terms nearly cancel where the frames' largest scores are not on the paths.
-    const Pair rest = pair_sum(exact && !plan.from_logits ? pair_of(0) : offset, negated(total.coarse));
+    // The terms nearly cancel where the frames' largest scores are not on the paths. Huge ones must do so
+    // exactly.
+    const bool unshifts = exact && !plan.from_logits;
+    for (long frame = 0; unshifts && frame < sequence.frames; ++frame)
+      total = exact_times(total, exact_emission(norms[frame].max, 0));
+    const Pair rest = pair_sum(unshifts ? pair_of(0) : offset, negated(total.coarse));
     loss = pair_sum(rest, negated(log_of(exact ? total.fine : fast_total))).high;
   }
   // From logits only rounding could make a loss negative.
