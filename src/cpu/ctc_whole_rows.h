@@ -60,8 +60,7 @@ class WholeRows {
     tile_.terms = memory_.terms;
     tile_.terms_stride = memory_.keeps_rows ? memory_.row_size : 0;
     tile_.scale = static_cast<C>(in_.scale);
-    tile_.late = in_.streams ? &late_ : nullptr;
-    if (in_.streams) std::fill_n(tile_.terms, in_.classes, C{0});
+    begin(tile_, late_);
   }
 
   WholeRows(const WholeRows&) = delete;
@@ -104,6 +103,11 @@ class WholeRows {
     return true;
   }
 
+  void begin(RowTile<T>& tile, LateRow<T>& late) const {
+    tile.late = in_.streams ? &late : nullptr;
+    if (in_.streams) std::fill_n(tile.terms, in_.classes, C{0});
+  }
+
   void flush(const RowTile<T>& tile) const {
     if (tile.late != nullptr) loops_.write_late(*tile.late, tile.terms, in_.classes);
   }
@@ -122,10 +126,7 @@ class WholeRows {
       LateRow<T> late;
       RowTile<T> tile = tile_;
       if (needs_row) tile.terms = reinterpret_cast<C*>(scratch);
-      if (in_.streams) {
-        tile.late = &late;
-        std::fill_n(tile.terms, in_.classes, C{0});
-      }
+      begin(tile, late);
       const int64_t tiles = ceil_div(std::min(run, in_.frames - item * run), lanes);
       for (int64_t i = 0; i < tiles; ++i) {
         if (!step(move_to(item * run + (forward ? i : tiles - 1 - i) * lanes, tile))) sound = false;

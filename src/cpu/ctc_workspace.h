@@ -83,7 +83,7 @@ struct CtcWorkspace {
   C* posteriors_at(int64_t frame, int slots) const { return posteriors + (shares_rows ? frame * slots : 0); }
 
   bool all_classes;
-  /// The target's classes lie in many of a row's cache lines.
+  /// The target may have one class in 64, which is a float in every fourth cache line.
   bool target_fills_rows;
   bool keeps_rows;
   /// The posteriors of all frames wait for the threads that write the rows.
@@ -111,7 +111,7 @@ struct CtcWorkspace {
   C* backward_states;
   C* work;
   C* posteriors;
-  /// The exponentials of the current row, or of each with `keeps_rows`.
+  /// As in `RowTile`: of the current row, or of each with `keeps_rows`.
   C* terms;
   /// Of the current segment.
   C* emissions;

@@ -99,7 +99,8 @@ struct RowTile {
   std::int64_t classes;
   std::int64_t blank;
   const std::int32_t* class_of_slot;
-  /// Each row's exponentials, in some unit. Null for the loss alone, and one row unless they are kept.
+  /// Each row's exponentials in some unit, or a streamed gradient of log-probabilities. Null if there are
+  /// none, and one row unless they are kept.
   C* terms;
   std::int64_t terms_stride;
   /// By frame: a score, the sum of exp(score - shift), and that of the terms. A sum is NaN if the row has NaN

@@ -4,27 +4,12 @@
 // Rows have at least a vector.
 #include "cpu/loops/ctc_scale.h"
 #include "cpu/loops/ctc_tiles.h"
+#include "cpu/loops/row_maximum.h"
 
 namespace sternway::cpu::STERNWAY_ISA {
 
-/// Gives -inf for a row of -inf, and may ignore a NaN.
-template <class T>
-Compute<T> max_of(const T* scores, int64_t count) {
-  using C = Compute<T>;
-  constexpr int kWidth = kLanes<C>;
-  if (count < kWidth) return reduce_max(load_partial(scores, count, -kInfinity<C>));
-  const Vector<C> last = load(scores + count - kWidth);
-  Vector<C> best[4] = {last, last, last, last};
-  int64_t i = 0;
-  for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
-    STERNWAY_UNROLL
-    for (int k = 0; k < 4; ++k) best[k] = max(best[k], load(scores + i + k * kWidth));
-  }
-  for (; i + kWidth < count; i += kWidth) best[0] = max(best[0], load(scores + i));
-  return reduce_max(max(max(best[0], best[1]), max(best[2], best[3])));
-}
-
-/// Terms relative to the row's maximum, which suit any scores.
+/// Terms relative to the row's maximum, which suit any scores. Their sum is at most their number, so a
+/// gradient's factor underflows no sooner than it must.
 template <class T>
 class ByMaximum {
  public:
@@ -37,14 +22,14 @@ class ByMaximum {
   STERNWAY_INLINE static C shift_of(const T* scores, const RowTile<T>& tile) {
     return max(-Format<C>::kLargest, max_of(scores, tile.classes));
   }
-  STERNWAY_INLINE static V unit(V /*shifts*/) { return broadcast<V>(Format<C>::kTermUnit); }
+  STERNWAY_INLINE static V unit(V /*shifts*/) { return broadcast<V>(1); }
 
   template <int N>
   STERNWAY_INLINE void split(V (&scores)[N], V (&powers)[N]) const {
     STERNWAY_UNROLL
     for (int i = 0; i < N; ++i) scores[i] += offset_;
     split_nonpositive<0>(scores, powers);
-    term_of_rest(scores);
+    exp_of_rest(scores);
   }
 
  private:

@@ -1,5 +1,6 @@
 // Slices that are contiguous. The passes over a row find it in the cache, and the one with the most
 // arithmetic asks for the memory that comes next.
+#include "cpu/loops/row_maximum.h"
 #include "cpu/loops/simd_transpose.h"
 #include "cpu/loops/slice_rule.h"
 
@@ -43,17 +44,7 @@ class SingleRows {
         last_(max<int64_t>(length_ - kStep, 0)),
         new_lanes_(length_ >= kStep ? ~first_lanes<V>(body_ - last_) : first_lanes<V>(length_)) {}
 
-  STERNWAY_INLINE Real maximum_of(int64_t row) const {
-    const V last = new_lanes_ ? LastVector{length_}(rule_.x(row, last_)) : broadcast<V>(-kInfinity<Real>);
-    V best[4] = {last, last, last, last};
-    int64_t at = 0;
-    for (; at + 4 * kStep <= body_; at += 4 * kStep) {
-      STERNWAY_UNROLL
-      for (int i = 0; i < 4; ++i) best[i] = max(best[i], load(rule_.x(row, at + i * kStep)));
-    }
-    for (; at < body_; at += kStep) best[0] = max(best[0], load(rule_.x(row, at)));
-    return reduce_max(max(max(best[0], best[1]), max(best[2], best[3])));
-  }
+  STERNWAY_INLINE Real maximum_of(int64_t row) const { return max_of(rule_.x(row, 0), length_); }
 
   template <int N, class Stream>
   STERNWAY_INLINE V terms_at(int64_t row, int64_t at, V shift, Stream& before) const {
