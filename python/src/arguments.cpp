@@ -1,5 +1,7 @@
 #include "arguments.h"
 
+#include "owners.h"
+
 #include <algorithm>
 #include <climits>
 
@@ -99,7 +101,9 @@ nb::tuple items_of(const Argument& argument, nb::handle value, const char* wante
 }
 
 std::int64_t to_integer(const Argument& argument, nb::handle value) {
-  const nb::object number = PyLong_CheckExact(value.ptr()) ? nb::borrow(value) : as_index(argument, value);
+  const nb::object number = PyLong_CheckExact(value.ptr())
+                                ? nb::borrow(value)
+                                : calling_python([&] { return as_index(argument, value); });
   int overflow = 0;
   const std::int64_t result = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
   if (overflow != 0) fail(argument.op, argument, " is ", text_of(number), ", but must fit in 64 bits");

@@ -75,15 +75,21 @@ nb::object as_array(handle self, handle dtype, handle copy) {
   }
   const nb::object shared = to_numpy("__array__", self);
   const bool always_copy = !copy.is_none() && !never_copy;
-  nb::object array = numpy_attribute(always_copy ? "array" : "asarray")(shared, dtype);
+  nb::object array =
+      calling_python([&] { return numpy_attribute(always_copy ? "array" : "asarray")(shared, dtype); });
   if (never_copy && !array.is(shared))
     fail("__array__", "copy is False, but dtype ", text_of(dtype), " needs one");
   return array;
 }
 
 std::string printed(handle array, const char* prefix) {
+  const nb::object print = numpy_attribute("array2string");
+  const nb::tuple arguments = nb::make_tuple(array);
+  nb::dict options;
+  options["separator"] = ", ";
+  options["prefix"] = prefix;
   return text_of(
-      numpy_attribute("array2string")(array, nb::arg("separator") = ", ", nb::arg("prefix") = prefix));
+      checked(calling_python([&] { return PyObject_Call(print.ptr(), arguments.ptr(), options.ptr()); })));
 }
 
 std::string printed(const std::vector<std::int64_t>& numbers) {

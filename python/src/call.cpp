@@ -19,7 +19,7 @@ Tensor Call::convert(const Argument& argument, nb::handle value, bool for_writin
     note(*own, false, false);
     return *own;
   }
-  Imported imported = import_array({argument, for_writing, stream_}, value);
+  Imported imported = calling_python([&] { return import_array({argument, for_writing, stream_}, value); });
   note(imported.tensor, true, imported.on_current_stream);
   return std::move(imported.tensor);
 }

@@ -45,7 +45,8 @@ void defer(Release release, void* resource) noexcept {
   while (true) pause();
 }
 
-/// Only the unwinding that `sleep_if_abandoned` tells of can come out of `ask`.
+/// Only the unwinding that `sleep_if_abandoned` tells of can come out of `ask`. A release may ask too, in a
+/// `__del__`.
 template <class Ask>
 void take_gil(const Ask& ask) {
   try {
@@ -59,7 +60,7 @@ void take_gil(const Ask& ask) {
 
 void release_with_gil(Release release, void* resource) noexcept {
   if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) {
-    release(resource);
+    take_gil([&] { release(resource); });
     return;
   }
   ++threads_deferring;
@@ -72,7 +73,7 @@ void release_deferred() noexcept {
   for (Deferred* next = deferred.exchange(nullptr); next != nullptr;) {
     const std::unique_ptr<Deferred> entry(next);
     next = entry->next;
-    entry->release(entry->resource);
+    take_gil([&] { entry->release(entry->resource); });
   }
 }
 

@@ -27,6 +27,18 @@ void begin_exit() noexcept;
 /// Python 3.14.
 void sleep_if_abandoned() noexcept;
 
+/// Runs `work`, which calls Python code. A thread abandoned there sleeps before its callers, which no longer
+/// have the GIL, drop their references.
+template <class Work>
+auto calling_python(const Work& work) {
+  try {
+    return work();
+  } catch (...) {
+    sleep_if_abandoned();
+    throw;
+  }
+}
+
 /// A handle on `resource` that any thread may drop.
 inline std::shared_ptr<void> share(void* resource, Release release) {
   return {resource, [release](void* held) { release_with_gil(release, held); }};

@@ -139,8 +139,12 @@ def test_exit_is_clean_with_live_tensors_and_busy_daemon_threads(run_program):
         "sw.ctc_greedy_decode(np.zeros((100_000, 1, 4)), progress=stay)",
         "with sw._core._hosted('cpu', 0, stay): sw.empty(8)",
         "sw.softmax(Lazy())",
+        "sw.concat([Lazy(), Lazy()])",
+        "sw.zeros([Lazy()])",
+        "np.set_printoptions(formatter={'float': stay}); repr(sw.zeros(2))",
+        "sw.tensor(np.frombuffer(Owner(8)))",
     ],
-    ids=["progress", "allocator", "DLPack"],
+    ids=["progress", "allocator", "DLPack", "list", "index", "repr", "owner"],
 )
 def test_exit_is_clean_while_a_daemon_thread_is_in_a_callback(run_program, call):
     program = f"""
@@ -156,8 +160,11 @@ def test_exit_is_clean_while_a_daemon_thread_is_in_a_callback(run_program, call)
                 pass
 
         class Lazy:
-            __dlpack__ = stay
+            __dlpack__ = __index__ = stay
             __dlpack_device__ = lambda self: (1, 0)
+
+        class Owner(bytearray):
+            __del__ = stay
 
         class Last:
             def __del__(self, sleep=time.sleep, zeros=sw.zeros):
