@@ -66,12 +66,23 @@ def test_forms_of_emissions(rerun, change):
         (lambda x: x[:, :20], "30 tokens, but the emissions have 20 classes"),
         (lambda x: np.where(np.arange(15)[:, None] == 3, np.nan, x), "frame 3 of emissions.npy holds NaN"),
         (lambda x: np.where(np.arange(30) == LETTERS.index("Y"), -np.inf, x), "probability 0"),
-        (lambda x: np.pad(softmax(x), [(0, 2), (0, 0)]), "frame 15 of emissions.npy are all 0"),
     ],
 )
 def test_emissions_that_cannot_be_used(rerun, change, message):
     np.save("emissions.npy", change(logits_of(SAID)))
     assert message in rerun().refusal()
+
+
+def test_padded_probabilities(rerun):
+    expected = rerun("--frame-rate", "10").json()
+    np.save("emissions.npy", np.pad(softmax(logits_of(SAID)), [(0, 2), (0, 0)]))
+    assert rerun("--frame-rate", "10").json() == expected
+
+
+def test_a_pruned_class_can_still_be_aligned(rerun):
+    expected = [word["word"] for word in rerun().json()["words"]]
+    np.save("emissions.npy", np.where(np.arange(30) == LETTERS.index("Y"), 0, softmax(logits_of(SAID))))
+    assert [word["word"] for word in rerun().json()["words"]] == expected
 
 
 @pytest.mark.parametrize("size", [0, 20, 500])

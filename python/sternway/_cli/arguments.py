@@ -26,13 +26,13 @@ class Parser(argparse.ArgumentParser):
         return options, strays
 
 
-def between(kind: type[int] | type[float], least: float, most: float) -> Callable[[str], float]:
+def positive(kind: type[int] | type[float], most: int) -> Callable[[str], float]:
     def parse(text: str) -> float:
         with suppress(ValueError):
-            if least <= kind(text) <= most:
+            if 0 < kind(text) <= most:
                 return kind(text)
         noun = "whole number" if kind is int else "number"
-        raise argparse.ArgumentTypeError(f"{text} is not a {noun} from {least} to {most}")
+        raise argparse.ArgumentTypeError(f"{text} is not a {noun} above 0 and at most {most}")
 
     return parse
 
@@ -66,7 +66,7 @@ def add_shared_flags(parser: Parser, formats: list[str]) -> None:
     add("--blank", type=int, metavar="INDEX", help="the blank's class, -1 for the last (default: by name)")
     add(
         "--frame-rate",
-        type=between(float, 0.001, 1000),
+        type=positive(float, 1000),
         metavar="HZ",
         help="frames per second (default: from the audio's length)",
     )
@@ -126,7 +126,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     transcribe.add_argument("audio", metavar="AUDIO", nargs="?", help=AUDIO_HELP)
     transcribe.add_argument(
         "--beam-width",
-        type=between(int, 1, 10_000),
+        type=positive(int, 10_000),
         metavar="N",
         help="search with a beam of N prefixes (default: greedy decoding)",
     )

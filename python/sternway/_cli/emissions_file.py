@@ -1,5 +1,7 @@
 """Another model's output, from a .npy file."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,8 @@ from sternway._cli.vocabulary_file import read_vocabulary
 
 # Convolutions without padding lose a frame or two at the end, and padded ones gain as many.
 EDGE_FRAMES = 3
+# The probability of a class that was pruned away.
+PRUNED = 1e-10
 
 
 def read_scores(name: str) -> NDArray[np.floating]:
@@ -26,18 +30,14 @@ def read_scores(name: str) -> NDArray[np.floating]:
     return scores
 
 
-def as_logits(scores: NDArray[np.floating], name: str) -> NDArray[np.floating]:
-    """Read as logits, probabilities would give a plausible but wrong result."""
-    # Pruning leaves a frame's sum below 1. The margin above it is float16's.
+def as_logits(scores: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Read as logits, probabilities would give a plausible but wrong result. The margins are float16's."""
     if not (scores.min() >= 0 and 0 < scores.max() <= 1 and scores.sum(axis=1).max() <= 1.01):
         return scores
-    is_padding = ~scores.any(axis=1)
-    if is_padding.any():
-        raise Failure(
-            f"the probabilities of frame {is_padding.argmax()} of {name} are all 0; cut off any padding"
-        )
+    # Pruning and padding leave a frame's sum below 1, and their zeros do not mean "impossible".
+    is_whole = scores.sum(axis=1).min() >= 0.99
     with np.errstate(divide="ignore"):
-        return np.asarray(np.log(scores, dtype=np.float32))
+        return np.asarray(np.log(np.maximum(scores, 0 if is_whole else PRUNED, dtype=np.float32)))
 
 
 def infer_frame_rate(frames: int, duration: float) -> float:
@@ -51,12 +51,14 @@ def infer_frame_rate(frames: int, duration: float) -> float:
 def load_emissions(
     name: str, vocabulary_name: str, blank: int | None, frame_rate: float | None, audio: Audio | None
 ) -> Emissions:
-    log_probs = normalise(as_logits(read_scores(name), name), name)
+    log_probs = normalise(as_logits(read_scores(name)), name)
     vocabulary = read_vocabulary(vocabulary_name, log_probs, blank)
     frames = len(log_probs)
     if audio is None:
         # Without a rate only plain text is written, so any will do.
         frame_rate = frame_rate or 1
+        if math.isinf(1000 * frames / frame_rate):
+            raise Failure(f"--frame-rate {frame_rate} is too small to give times in milliseconds")
         return Emissions(log_probs, vocabulary, frame_rate, frames / frame_rate, name)
 
     duration = audio.duration()
