@@ -87,7 +87,11 @@ THREADED_CASES = [
     Case(400, 1, 1024, 80),
     Case(500, 16, 32, 150, uneven=True),
 ]
-SPEED_UP_CASES = [case for case in SPEED_CASES if case.classes < 100 and not case.loss_only]
+SPEED_UP_CASES = [
+    *(case for case in SPEED_CASES if case.classes < 100 and not case.loss_only),
+    Case(400, 1, 1024, 80),
+    Case(400, 1, 5000, 40),
+]
 ACCURACY_CASES = [
     Case(frames, 1, 32, frames // 20, scale=scale)
     for frames in (200, 600, 2000, 6000, 20000)
