@@ -73,6 +73,11 @@ def test_emissions_that_cannot_be_used(rerun, change, message):
     assert message in rerun().refusal()
 
 
+def test_a_frame_rate_whose_times_overflow(rerun, sternway):
+    assert sternway("transcribe", *EMISSIONS, "-f", "srt", "--frame-rate", "0.0005").status == 0
+    assert "too small" in sternway("transcribe", *EMISSIONS, "-f", "srt", "--frame-rate", "1e-320").refusal()
+
+
 def test_padded_probabilities(rerun):
     expected = rerun("--frame-rate", "10").json()
     np.save("emissions.npy", np.pad(softmax(logits_of(SAID)), [(0, 2), (0, 0)]))
