@@ -6,7 +6,6 @@
 #include "cpu/backend.h"
 #include "cpu/copy.h"
 #include "cpu/ctc_sequence.h"
-
 #include "cpu/float_mode.h"
 #include "cpu/instruction_set.h"
 #include "cpu/loops/ctc.h"
@@ -127,7 +126,6 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
                              labels,
                              upstream * gradient_weight(options, frames.batch, length, labels),
                              streams};
-
     work.nanoseconds_each += nanoseconds_for(tasks[index].sequence) / frames.batch;
   }
 

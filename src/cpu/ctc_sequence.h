@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "kernels/ctc_batch.h"
@@ -33,7 +34,7 @@ struct CtcSequence {
 /// Rough times of a sequence's two kinds of work.
 constexpr int64_t nanoseconds_for_rows(int64_t frames, int64_t classes) { return frames * classes / 2; }
 constexpr int64_t nanoseconds_for_lattice(int64_t frames, int64_t labels) {
-  return frames * (30 + 2 * (labels < frames ? labels : frames));
+  return frames * (30 + 2 * std::min(labels, frames));
 }
 
 template <class T>

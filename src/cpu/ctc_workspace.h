@@ -124,7 +124,7 @@ struct CtcWorkspace {
   template <class T>
   T* take(int64_t count, int64_t times = 1) {
     T* const first = block_ != nullptr ? reinterpret_cast<T*>(block_ + bytes) : nullptr;
-    bytes += (count * times + 15) / 16 * 16 * int64_t{sizeof(T)};
+    bytes += round_up(count * times, 16) * int64_t{sizeof(T)};
     return first;
   }
 

@@ -27,7 +27,6 @@ STERNWAY_INLINE void exponentiate(Weights<C>* slots, Vector<C> shift, Vector<C>&
   using F = Format<C>;
   const V rounder = broadcast<V>(kRounder<C>);
   V reduced[N];
-  V series[N];
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) {
     // The difference and its rounding error, which at scores in the hundreds would be 3e-5 of the result.
@@ -44,17 +43,12 @@ STERNWAY_INLINE void exponentiate(Weights<C>* slots, Vector<C> shift, Vector<C>&
     // The bounds matter only for NaN, whose bits must not overflow the recursion.
     const I exponent = bits_as<I>(bits_as<BitsOf<V>>(rounded) - bits_as<BitsOf<V>>(rounder));
     slots[i].exponent = min(max(exponent + (cut & kEmissionFloor), I{} + kEmissionFloor), I{});
-    series[i] = broadcast<V>(F::kExpSeries[0]);
   }
-  STERNWAY_UNROLL
-  for (unsigned term = 1; term < std::extent_v<decltype(F::kExpSeries)>; ++term) {
-    STERNWAY_UNROLL
-    for (int i = 0; i < N; ++i) series[i] = fma(series[i], reduced[i], broadcast<V>(F::kExpSeries[term]));
-  }
+  exp_of_rest(reduced);
   V part{};
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) {
-    slots[i].mantissa = fma(series[i], reduced[i], broadcast<V>(1));
+    slots[i].mantissa = reduced[i];
     part += slots[i].in_units_of(I{});
   }
   sum += part;

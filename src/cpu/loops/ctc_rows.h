@@ -65,7 +65,6 @@ class SoftmaxRows {
 
   static bool write(const RowTile<T>& given) {
     const RowTile<T> tile = given;
-
     for (int f = tile.frames - 1; f >= 0; --f) {
       T* const grad = tile.grad + f * tile.grad_stride;
       const T* const scores = tile.scores + f * tile.score_stride;
@@ -254,7 +253,7 @@ struct PlainRows {
     return all_lanes(below);
   }
 
-  /// Calls `beside(at)` after each cache line.
+  /// Sets the sum of frame `f`, and asks for the row ahead.
   template <class Beside>
   STERNWAY_INLINE static void check(const RowTile<T>& tile, int f, const Beside& beside) {
     const T* const scores = tile.scores + f * tile.score_stride;

@@ -84,11 +84,11 @@ STERNWAY_INLINE void take_out_ln2(V (&x)[N], V (&rounded)[N], V rounder) {
   }
 }
 
-/// Horner's rule, for the coefficients from `First` on.
-template <int First, int N, class V, int Count>
+/// Horner's rule, for a `series` that has taken the first coefficient.
+template <int N, class V, int Count>
 STERNWAY_INLINE void extend_series(V (&series)[N], const V (&r)[N], const Lane<V> (&coefficients)[Count]) {
   STERNWAY_UNROLL
-  for (int term = First; term < Count; ++term) {
+  for (int term = 1; term < Count; ++term) {
     const V c = shared_constant<N, V>(coefficients[term]);
     STERNWAY_UNROLL
     for (int i = 0; i < N; ++i) series[i] = fma(series[i], r[i], c);
@@ -103,7 +103,7 @@ STERNWAY_INLINE void exp_of_rest(V (&r)[N]) {
   V c = shared_constant<N, V>(F::kExpSeries[0]);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) series[i] = c;
-  extend_series<1>(series, r, F::kExpSeries);
+  extend_series(series, r, F::kExpSeries);
   c = shared_constant<N, V>(1);
   STERNWAY_UNROLL
   for (int i = 0; i < N; ++i) r[i] = fma(series[i], r[i], c);
@@ -118,7 +118,7 @@ STERNWAY_INLINE void term_of_rest(V (&r)[N]) {
     const V c = shared_constant<N, V>(Format<float>::kMonicSeries[0]);
     STERNWAY_UNROLL
     for (int i = 0; i < N; ++i) series[i] = r[i] + c;
-    extend_series<1>(series, r, Format<float>::kMonicSeries);
+    extend_series(series, r, Format<float>::kMonicSeries);
     STERNWAY_UNROLL
     for (int i = 0; i < N; ++i) r[i] = series[i];
   } else {
