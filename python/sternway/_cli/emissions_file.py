@@ -32,10 +32,13 @@ def read_scores(name: str) -> NDArray[np.floating]:
 
 def as_logits(scores: NDArray[np.floating]) -> NDArray[np.floating]:
     """Read as logits, probabilities would give a plausible but wrong result. The margins are float16's."""
-    if not (scores.min() >= 0 and 0 < scores.max() <= 1 and scores.sum(axis=1).max() <= 1.01):
+    if not (scores.min() >= 0 and 0 < scores.max() <= 1):
+        return scores
+    sums = scores.sum(axis=1)
+    if sums.max() > 1.01:
         return scores
     # Pruning and padding leave a frame's sum below 1, and their zeros do not mean "impossible".
-    is_whole = scores.sum(axis=1).min() >= 0.99
+    is_whole = sums.min() >= 0.99
     with np.errstate(divide="ignore"):
         return np.asarray(np.log(np.maximum(scores, 0 if is_whole else PRUNED, dtype=np.float32)))
 
