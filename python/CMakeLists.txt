@@ -3,12 +3,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
+file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS src/*.cpp)
 # NOMINSIZE: the cost of a call on a tiny tensor is mostly the code of this module.
-nanobind_add_module(sternway_python NOMINSIZE NB_DOMAIN sternway
-  src/arguments.cpp src/bind_align.cpp src/bind_decode.cpp src/bind_operators.cpp src/bind_plugins.cpp
-  src/bind_runtime.cpp src/bind_values.cpp src/blocks.cpp src/call.cpp src/export.cpp src/import.cpp
-  src/import_buffer.cpp src/import_dlpack.cpp src/import_numpy.cpp src/module.cpp src/owners.cpp src/progress.cpp
-  src/torch_threads.cpp src/values.cpp)
+nanobind_add_module(sternway_python NOMINSIZE NB_DOMAIN sternway ${binding_sources})
+target_include_directories(sternway_python PRIVATE src)
 sternway_internal_target(sternway_python)
 target_include_directories(sternway_python SYSTEM PRIVATE
   $<TARGET_PROPERTY:nanobind-static,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -2,19 +2,9 @@ add_compile_options(${STERNWAY_FUZZED_FLAGS})
 
 # Everything but the CUDA kernels and the list of built-ins, so that the tests can link it with those kernels
 # compiled for the host.
-add_library(sternway_core OBJECT
-  base/backends.cpp base/dims.cpp base/names.cpp base/overlap.cpp
-  runtime/context.cpp runtime/devices.cpp runtime/host_allocator.cpp runtime/profiler.cpp runtime/quotas.cpp
-  runtime/registry.cpp runtime/staging.cpp runtime/thread_pool.cpp
-  plugin/block_cache.cpp plugin/composed.cpp plugin/ctc.cpp plugin/launch.cpp plugin/library.cpp plugin/loader.cpp
-  plugin/operators.cpp plugin/runtime.cpp
-  tensor/tensor.cpp tensor/values.cpp tensor/watch.cpp
-  autograd/backward.cpp autograd/tape.cpp
-  ops/add.cpp ops/assign.cpp ops/cast.cpp ops/concat.cpp ops/ctc_checks.cpp ops/ctc_loss.cpp ops/frame.cpp
-  ops/logsumexp.cpp ops/operator.cpp ops/padding.cpp ops/round_trip.cpp ops/softmax.cpp ops/sum_rows.cpp
-  ops/transfer.cpp
-  decode/align.cpp decode/align_band.cpp decode/align_lattice.cpp decode/align_plan.cpp decode/align_search.cpp
-  decode/beam_search.cpp decode/beam_trees.cpp decode/decode.cpp decode/frame_reader.cpp)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
+  base/*.cpp runtime/*.cpp plugin/*.cpp tensor/*.cpp autograd/*.cpp dispatch/*.cpp ops/*.cpp search/*.cpp)
+add_library(sternway_core OBJECT ${core_sources})
 sternway_internal_target(sternway_core)
 set_source_files_properties(base/names.cpp PROPERTIES COMPILE_DEFINITIONS STERNWAY_VERSION="${PROJECT_VERSION}")
 

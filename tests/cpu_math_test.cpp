@@ -1,11 +1,12 @@
-// Checks the error bounds that simd_math.h states, for the instruction set that this file is compiled for.
+// Checks the error bounds that cpu/simd/math.h states, for the instruction set that this file is compiled
+// for.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <limits>
 #include <type_traits>
 
-#include "cpu/loops/simd_math.h"
+#include "cpu/simd/math.h"
 
 namespace {
 

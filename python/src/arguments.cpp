@@ -1,6 +1,6 @@
 #include "arguments.h"
 
-#include "owners.h"
+#include "exchange/owners.h"
 
 #include <algorithm>
 #include <climits>

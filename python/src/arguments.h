@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/check.h"
-#include "owners.h"
+#include "exchange/owners.h"
 #include "sternway/values.h"
 
 namespace sternway::python {

@@ -5,7 +5,7 @@
 #include "base/backends.h"
 #include "bindings.h"
 #include "call.h"
-#include "export.h"
+#include "exchange/export.h"
 #include "sternway/ops.h"
 
 namespace sternway::python {

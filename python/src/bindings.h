@@ -1,6 +1,6 @@
 #pragma once
 
-#include "owners.h"
+#include "exchange/owners.h"
 
 namespace sternway::python {
 

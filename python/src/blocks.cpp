@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "bindings.h"
-#include "dlpack.h"
+#include "exchange/dlpack.h"
 
 namespace sternway::python {
 namespace {

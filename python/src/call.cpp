@@ -2,7 +2,7 @@
 
 #include "base/backends.h"
 #include "blocks.h"
-#include "import.h"
+#include "exchange/import.h"
 #include "sternway/ops.h"
 
 namespace sternway::python {

@@ -1,19 +1,15 @@
-add_library(sternway_cpu OBJECT
-  backend.cpp instruction_set.cpp parallel.cpp
-  ctc_exact.cpp ctc_loss.cpp ctc_sequence.cpp
-  cast.cpp concat.cpp copy.cpp frame.cpp logsumexp_grad.cpp overlap_add.cpp slice_tiling.cpp softmax.cpp sums.cpp)
+# A file in a family's loops/ is compiled once per instruction set; simd/instruction_set.h says how a kernel finds
+# its copy.
+file(GLOB loop_sources CONFIGURE_DEPENDS */loops/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS *.cpp */*.cpp)
+add_library(sternway_cpu OBJECT ${kernel_sources})
 sternway_internal_target(sternway_cpu)
 set_property(TARGET sternway_core APPEND PROPERTY STERNWAY_OBJECTS $<TARGET_OBJECTS:sternway_cpu>)
-
-# Each of these is compiled once per instruction set; instruction_set.h says how a kernel finds its copy.
-set(loop_sources
-  loops/align.cpp loops/ctc.cpp loops/decode.cpp loops/logsumexp_grad.cpp
-  loops/cast.cpp loops/copy.cpp loops/slice_columns.cpp loops/slice_rows.cpp loops/sums.cpp)
 
 function(sternway_instruction_set name vector_bytes)
   set(target sternway_loops_${name})
   string(TOUPPER STERNWAY_WITH_${name} is_built)
-  set_property(SOURCE instruction_set.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${is_built})
+  set_property(SOURCE simd/instruction_set.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${is_built})
   add_library(${target} OBJECT ${loop_sources})
   sternway_internal_target(${target})
   target_compile_definitions(${target} PRIVATE STERNWAY_ISA=${name} STERNWAY_VECTOR_BYTES=${vector_bytes})

@@ -1,5 +1,5 @@
-include(sources.cmake)
-add_library(sternway_cuda OBJECT ${STERNWAY_CUDA_SOURCES})
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cpp *.cu)
+add_library(sternway_cuda OBJECT ${cuda_sources})
 sternway_internal_target(sternway_cuda)
 if(STERNWAY_WERROR)
   target_compile_options(sternway_cuda PRIVATE

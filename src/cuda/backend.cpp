@@ -1,8 +1,8 @@
 #include "cuda/backend.h"
 
+#include "cuda/device/runtime.h"
+#include "cuda/device/status.h"
 #include "cuda/kernels.h"
-#include "cuda/runtime.h"
-#include "cuda/status.h"
 
 namespace sternway::cuda {
 namespace {

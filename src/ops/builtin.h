@@ -2,19 +2,12 @@
 
 // What the files of the built-in operators share.
 #include "base/check.h"
-#include "kernels/attributes.h"
-#include "runtime/registry.h"
-#include "sternway/operator.h"
+#include "dispatch/define.h"
+#include "rules/attributes.h"
 #include "sternway/ops.h"
 #include "tensor/tensor_data.h"
 
 namespace sternway {
-
-/// `register_operator` on a registry that may still be under construction.
-Operator define(Registry& registry, OperatorDefinition definition);
-
-/// Throws unless `out` can receive the result that `spec` describes.
-void check_out(std::string_view op, const Tensor& out, const OutputSpec& spec, Device device);
 
 void define_softmax(Registry& registry);
 void define_logsumexp(Registry& registry);

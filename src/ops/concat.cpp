@@ -1,6 +1,6 @@
 // concat, and the two cuts that undo it: its gradient and split.
+#include "base/host_memory.h"
 #include "ops/builtin.h"
-#include "ops/host_memory.h"
 
 namespace sternway {
 namespace {

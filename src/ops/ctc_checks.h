@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "kernels/ctc_batch.h"
+#include "rules/ctc/batch.h"
 #include "sternway/tensor.h"
 
 namespace sternway {

@@ -1,8 +1,8 @@
 // ctc_loss, its fused gradient, and the scaling of that gradient.
 #include "base/dispatch.h"
-#include "kernels/ctc_batch.h"
 #include "ops/builtin.h"
 #include "ops/ctc_checks.h"
+#include "rules/ctc/batch.h"
 
 namespace sternway {
 namespace {

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "autograd/tape.h"
+#include "base/host_memory.h"
 #include "ops/builtin.h"
-#include "ops/host_memory.h"
 #include "ops/internal.h"
 #include "runtime/staging.h"
 

@@ -1,10 +1,10 @@
 // Resolves all forms of CTC's arguments into the arrays of sternway_ctc_attributes.
 #include <cmath>
 
-#include "kernels/ctc_batch.h"
-#include "kernels/ctc_rules.h"
 #include "plugin/launch.h"
 #include "plugin/operators.h"
+#include "rules/ctc/batch.h"
+#include "rules/ctc/recursion.h"
 
 namespace sternway::plugin {
 namespace {

@@ -5,8 +5,8 @@
 #include <bit>
 
 #include "base/overlap.h"
-#include "kernels/framing.h"
 #include "plugin/composed.h"
+#include "rules/framing.h"
 #include "sternway/plugin_host.h"
 
 namespace sternway {

@@ -9,10 +9,10 @@ if(NOT TARGET Boost::context)
   return()
 endif()
 
-include(${PROJECT_SOURCE_DIR}/src/cuda/sources.cmake)
-set_source_files_properties(${STERNWAY_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/*.cpp ${PROJECT_SOURCE_DIR}/src/cuda/*.cu)
+set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
 get_target_property(core_objects sternway_core STERNWAY_OBJECTS)
-add_executable(sternway_shim_table device.cpp scheduler.cpp ${STERNWAY_CUDA_SOURCES} ${core_objects}
+add_executable(sternway_shim_table device.cpp scheduler.cpp ${cuda_sources} ${core_objects}
   ${PROJECT_SOURCE_DIR}/src/builtins.cpp $<TARGET_OBJECTS:sternway_table_cases>)
 target_include_directories(sternway_shim_table PRIVATE include)
 sternway_internal_target(sternway_shim_table)
@@ -34,6 +34,6 @@ function(expect_caught file cases)
   set_tests_properties(cuda_shim.catches_missing_barrier.${file} PROPERTIES
     ENVIRONMENT STERNWAY_SHIM_DROP_BARRIERS=cuda/${file} PASS_REGULAR_EXPRESSION "passed, [1-9][0-9]* failed")
 endfunction()
-expect_caught(ctc_recursion.cu ctc/labels/)
-expect_caught(transpose.cu frame)
-expect_caught(reduce.cuh logsumexp)
+expect_caught(ctc/recursion.cu ctc/labels/)
+expect_caught(copy/transpose.cu frame)
+expect_caught(device/reduce.cuh logsumexp)

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "cuda/hardware.cuh"
+#include "cuda/device/hardware.cuh"
 
 namespace {
 

@@ -9,10 +9,11 @@ ROOT = Path(__file__).resolve().parents[2]
 SECTION = (ROOT / "docs/architecture.md").read_text().split("## Layers")[1].split("\n## ")[0]
 ROWS = [re.findall(r"`(.*?)`", cell) for cell in re.findall(r"^\| (`.*?) \|", SECTION, re.MULTILINE)]
 DEPTH = {folder: depth for depth, row in enumerate(ROWS) for folder in row}
-BACK_ENDS = {DEPTH[folder] for folder in ("src/cpu", "src/cuda", "src/plugin")}
+BACK_ENDS = ("src/cpu/", "src/cuda/", "src/plugin/")
+FAMILIES = re.findall(r"`(\w+)`", SECTION.split("operator families are")[1].split(";")[0])
 
 # The two that the page explains.
-FREE_FILES = {"src/builtins.cpp"}
+FREE_FILES = {"src/builtins.cpp", "src/cpu/simd/instruction_set.cpp"}
 UPWARD_INCLUDES = {("src/autograd/backward.cpp", "src/ops/internal.h")}
 
 # They show what can be done from outside.
@@ -20,7 +21,23 @@ OUTSIDERS = ("bench/", "examples/", "plugins/")
 
 
 def depth_of(path):
-    return max((depth for folder, depth in DEPTH.items() if path.startswith(folder + "/")), default=None)
+    return DEPTH.get(
+        max((folder for folder in DEPTH if path.startswith(folder + "/")), key=len, default=None)
+    )
+
+
+def back_end_of(path):
+    return next((folder for folder in BACK_ENDS if path.startswith(folder)), None)
+
+
+def family_of(path):
+    """The family's place in the list, or -1 for what a back end's families share.
+
+    The CPU's loops for the searches come after all operators.
+    """
+    folder = path.split("/")[2]
+    shared = "." in folder or f"{back_end_of(path)}{folder}" in DEPTH
+    return -1 if shared else [*FAMILIES, "search"].index(folder)
 
 
 def objection(file, header):
@@ -32,8 +49,11 @@ def objection(file, header):
     own, other = depth_of(file), depth_of(header)
     if own is None or other is None:
         return "the table has no row for one of them"
-    if other != own and {own, other} <= BACK_ENDS:
-        return "it is another back end"
+    if back_end_of(file) and back_end_of(header):
+        if back_end_of(file) != back_end_of(header):
+            return "it is another back end"
+        if family_of(header) > family_of(file):
+            return "it belongs to a later family"
     return "it is further down the table" if other > own else None
 
 
@@ -60,7 +80,11 @@ def test_includes_follow_the_layers():
     [
         ("include/sternway/ops.h", "src/base/check.h"),
         ("src/runtime/context.cpp", "src/tensor/watch.h"),
-        ("src/cuda/add.cu", "src/cpu/loops/sums.h"),
+        ("src/cuda/sums/add.cu", "src/cpu/sums/loops/sums.h"),
+        ("src/cpu/softmax/softmax.cpp", "src/cpu/ctc/sequence.h"),
+        ("src/cpu/parallel.cpp", "src/cpu/copy/copy.h"),
+        ("src/cuda/device/launch.cuh", "src/cuda/backend.h"),
+        ("src/dispatch/operator.cpp", "src/ops/builtin.h"),
         ("src/unlisted/new.cpp", "src/base/check.h"),
         ("examples/values/main.cpp", "src/base/check.h"),
     ],

@@ -4,7 +4,7 @@
 #include <map>
 #include <random>
 
-#include "decode/beam_search.h"
+#include "search/decode/beam_search.h"
 #include "support.h"
 
 namespace sternway::unit {
@@ -20,14 +20,14 @@ Tensor noise(const Dims& shape, unsigned seed) {
 }
 
 /// A bigram model that both rewards and penalises.
-struct Bigrams final : decode::Scorer {
+struct Bigrams final : search::Scorer {
   double ceiling() const override { return 1.5; }
   double score(State previous, std::int32_t label) override { return 1.5 * std::sin(3 * previous + label); }
   State next(State /*previous*/, std::int32_t label) override { return label; }
 };
 
 /// The textbook search, in probabilities, with class 0 as the blank. It tries every extension.
-Beam plain_search(const Tensor& scores, int64_t width, decode::Scorer* scorer = nullptr) {
+Beam plain_search(const Tensor& scores, int64_t width, search::Scorer* scorer = nullptr) {
   using Weights = std::pair<double, double>;  // of paths that end in a blank, and in a label
   const auto total = [](const auto& entry) { return entry.second.first + entry.second.second; };
   const int classes = static_cast<int>(scores.shape()[2]);
@@ -113,8 +113,8 @@ TEST(Decode, AScorerWeighsEachLabelOnce) {
   Bigrams scorer;
   for (const int64_t width : {1, 4, 20}) {
     const Tensor scores = noise({30, 1, 6}, width);
-    decode::FrameReader frames(scores.view(), frame_layout_of(scores.view(), false));
-    decode::BeamSearch search(frames, 0, width, &scorer);
+    search::FrameReader frames(scores.view(), frame_layout_of(scores.view(), false));
+    search::BeamSearch search(frames, 0, width, &scorer);
     search.start();
     search.advance(frames.read(0, 0, 30));
     expect_beam(search.best(width), plain_search(scores, width, &scorer));

@@ -1,0 +1,209 @@
+// The CTC kernels: a task for each sequence, unless they are fewer than the threads.
+#include <cstring>
+#include <numeric>
+#include <tuple>
+
+#include "cpu/backend.h"
+#include "cpu/copy/copy.h"
+#include "cpu/ctc/loops/table.h"
+#include "cpu/ctc/sequence.h"
+#include "cpu/float_mode.h"
+#include "cpu/parallel.h"
+#include "cpu/simd/instruction_set.h"
+#include "rules/ctc/recursion.h"
+#include "rules/ctc/staging.h"
+
+namespace sternway::cpu {
+namespace {
+
+/// Element `index` of a 1-D view, or the only one of a 0-D view.
+template <class C>
+C& per_sequence(const View& view, int64_t index) {
+  return view.data<C>()[view.rank() == 0 ? 0 : index * view.strides[0]];
+}
+
+/// The loops round to bfloat16 in a way that the payload of a caller's NaN could upset.
+template <class C>
+C upstream_of(const View& view, int64_t index) {
+  const C value = per_sequence<C>(view, index);
+  return std::isnan(value) ? NAN : value;
+}
+
+template <class T>
+void zero_frames(T* first, int64_t stride, int64_t begin, int64_t end, int64_t classes) {
+  for (int64_t frame = begin; frame < end; ++frame) {
+    std::memset(static_cast<void*>(first + frame * stride), 0, static_cast<std::size_t>(classes) * sizeof(T));
+  }
+}
+
+template <class T>
+int64_t nanoseconds_for(const CtcSequence<T>& sequence) {
+  return nanoseconds_for_lattice(sequence.frames, sequence.label_count) +
+         nanoseconds_for_rows(sequence.frames, sequence.classes);
+}
+
+template <class T>
+struct Task {
+  CtcSequence<T> sequence;
+  double loss;
+};
+
+/// The longest first, so that threads finish together. Among equals they take turns at separate ranges of the
+/// batch, since neighbouring sequences share cache lines of a time-major gradient.
+template <class T>
+const int64_t* working_order(std::span<const Task<T>> tasks, const Context& context, Scratch& scratch) {
+  auto* const order = scratch.take<int64_t>(std::ssize(tasks));
+  std::iota(order, order + tasks.size(), 0);
+  const int threads = context.executor->concurrency();
+  if (threads <= 1) return order;
+  const auto key = [&, range = ceil_div(std::ssize(tasks), threads)](int64_t index) {
+    const CtcSequence<T>& sequence = tasks[static_cast<std::size_t>(index)].sequence;
+    return std::tuple(-nanoseconds_for(sequence), index % range, index);
+  };
+  std::sort(order, order + tasks.size(), [&](int64_t a, int64_t b) { return key(a) < key(b); });
+  return order;
+}
+
+/// Whether a small batch ends sooner a sequence at a time, with all threads on the rows of each.
+template <class T>
+bool gains_from_sharing_rows(std::span<const Task<T>> tasks, int threads) {
+  if (std::ssize(tasks) >= threads) return false;
+  int64_t longest = 0;
+  int64_t shared = 0;
+  for (const Task<T>& task : tasks) {
+    const CtcSequence<T>& sequence = task.sequence;
+    longest = std::max(longest, nanoseconds_for(sequence));
+    shared += nanoseconds_for_lattice(sequence.frames, sequence.label_count) + kInlineNanoseconds +
+              nanoseconds_for_rows(sequence.frames, sequence.classes) / threads;
+  }
+  // Sharing moves data between the cores' caches, so the lead must be clear.
+  return 5 * shared < 4 * longest;
+}
+
+template <class T>
+void write_losses(const View& loss, const CtcOptions& options, std::span<const Task<T>> tasks) {
+  using C = Compute<T>;
+  double sum = 0;
+  for (std::size_t index = 0; index < tasks.size(); ++index) {
+    const double value = reported_loss(options, tasks[index].loss);
+    if (options.reduction == Reduction::none)
+      per_sequence<C>(loss, static_cast<int64_t>(index)) = static_cast<C>(value);
+    sum += value * loss_weight(options, std::ssize(tasks), tasks[index].sequence.label_count);
+  }
+  if (options.reduction != Reduction::none) *loss.data<C>() = static_cast<C>(sum);
+}
+
+template <class T>
+void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
+  const FloatModeScope mode(false);
+  const auto& options = call.attributes.as<CtcOptions>();
+  const FrameLayout frames = frame_layout_of(scores, options.batch_first);
+  const FrameLayout grads = grad != nullptr ? frame_layout_of(*grad, options.batch_first) : FrameLayout();
+  const Integers input_lengths = integers_of(call.inputs[2]);
+  const TargetLayout targets = target_layout_of(call.inputs[1], call.inputs[3]);
+  // Short rows have too many partial cache lines to gain from streaming.
+  const bool streams = grad != nullptr && is_streamed(scores.numel() * int64_t{sizeof(T)}) &&
+                       frames.classes * int64_t{sizeof(T)} >= 2048;
+  const bool weighted = grad != nullptr && call.inputs[4].defined;
+
+  Scratch scratch(call.context);
+  const std::span tasks(scratch.take<Task<T>>(frames.batch), static_cast<std::size_t>(frames.batch));
+  Work work{.items = frames.batch, .flush_subnormals = true};
+  for (int64_t index = 0, before = 0; index < frames.batch; before += targets.length(index++)) {
+    const int64_t length = frames.length(index, input_lengths);
+    const int64_t labels = targets.length(index);
+    const int64_t next = std::min(index + 1, frames.batch - 1);
+    const double upstream = weighted ? upstream_of<Compute<T>>(call.inputs[4], index) : 1;
+    tasks[index].sequence = {scores.data<const T>() + frames.start(index),
+                             frames.frame_stride,
+                             grad != nullptr ? grad->data<T>() + grads.start(index) : nullptr,
+                             grads.frame_stride,
+                             frames.start(next) - frames.start(index),
+                             grads.start(next) - grads.start(index),
+                             length,
+                             frames.classes,
+                             targets.labels_of(index, before),
+                             labels,
+                             upstream * gradient_weight(options, frames.batch, length, labels),
+                             streams};
+    work.nanoseconds_each += nanoseconds_for(tasks[index].sequence) / frames.batch;
+  }
+
+  const bool shares_rows = gains_from_sharing_rows<T>(tasks, call.context.executor->concurrency());
+  if (shares_rows) work.nanoseconds_each = 0;  // keeps the sequences on this thread
+  for (Task<T>& task : tasks) {
+    if (shares_rows) task.sequence.team = &call.context;
+    work.scratch_bytes = std::max(work.scratch_bytes, ctc_scratch_bytes(task.sequence, options));
+  }
+
+  const int64_t* const order = working_order<T>(tasks, call.context, scratch);
+  parallel_for(call.context, work, [&](int64_t item, std::byte* memory) {
+    const int64_t index = order[item];
+    const CtcSequence<T>& sequence = tasks[index].sequence;
+    tasks[index].loss = solve_ctc(sequence, options, memory);
+    if (grad != nullptr)
+      zero_frames(sequence.grad, grads.frame_stride, sequence.frames, frames.capacity(index), frames.classes);
+  });
+  write_losses<T>(call.outputs[0], options, tasks);
+}
+
+void ctc_loss(const KernelCall& call) {
+  with_contiguous_frames(call.context, call.inputs[0], call.outputs.size() > 1 ? &call.outputs[1] : nullptr,
+                         [&](const View& scores, const View* grad) {
+                           with_floating_type(scores.dtype,
+                                              [&]<class T>() { solve_batch<T>(call, scores, grad); });
+                         });
+}
+
+template <class T>
+void scale_batch(const KernelCall& call, const View& saved, const View& grad) {
+  using C = Compute<T>;
+  const auto& options = call.attributes.as<CtcGradOptions>();
+  const CtcLoops<T>& table = loops<CtcLoopSet>();
+  const FrameLayout from = frame_layout_of(saved, options.batch_first);
+  const FrameLayout to = frame_layout_of(grad, options.batch_first);
+  const Integers lengths = integers_of(call.inputs[2]);
+  Scratch scratch(call.context);
+  auto* const sequences = scratch.take<typename ScaledRows<T>::Sequence>(from.batch);
+  for (int64_t index = 0; index < from.batch; ++index) {
+    const int64_t length = from.length(index, lengths);
+    const C factor = upstream_of<C>(call.inputs[1], index);
+    sequences[index] = {options.norm_by_times ? factor / static_cast<C>(length) : factor, length};
+  }
+
+  // A task takes one frame of every sequence if memory runs that way, and else all frames of one.
+  const bool time_major =
+      from.splits == nullptr && std::abs(from.sequence_stride) < std::abs(from.frame_stride);
+  const bool streams = saved.data() != grad.data() && is_streamed(grad.numel() * int64_t{sizeof(T)});
+  const int64_t tasks = time_major ? from.frames : from.batch;
+  const Work work{tasks, nanoseconds_to_copy(grad.numel() / tasks * int64_t{sizeof(T)})};
+  parallel_for(call.context, work, [&](int64_t item, std::byte* /*scratch*/) {
+    const int64_t index = time_major ? 0 : item;
+    const int64_t frame = time_major ? item : 0;
+    table.scale_rows({saved.data<const T>() + from.start(index) + frame * from.frame_stride,
+                      time_major ? from.sequence_stride : from.frame_stride,
+                      grad.data<T>() + to.start(index) + frame * to.frame_stride,
+                      time_major ? to.sequence_stride : to.frame_stride,
+                      time_major ? from.batch : from.capacity(index), from.classes, sequences + index, frame,
+                      time_major, streams});
+  });
+}
+
+void ctc_loss_grad(const KernelCall& call) {
+  with_contiguous_frames(
+      call.context, call.inputs[0], &call.outputs[0], [&](const View& saved, const View* grad) {
+        with_floating_type(saved.dtype, [&]<class T>() { scale_batch<T>(call, saved, *grad); });
+      });
+}
+
+}  // namespace
+
+void register_ctc_loss(Registry& registry) {
+  for (const Layout layout : {Layout::dense, Layout::ragged}) {
+    registry.add_kernel("ctc_loss", Backend::cpu, layout, kFloatingDTypes, ctc_loss);
+    registry.add_kernel("ctc_loss_and_grad", Backend::cpu, layout, kFloatingDTypes, ctc_loss);
+    registry.add_kernel("ctc_loss_grad", Backend::cpu, layout, kFloatingDTypes, ctc_loss_grad);
+  }
+}
+
+}  // namespace sternway::cpu

@@ -1,0 +1,109 @@
+#include "cpu/simd/instruction_set.h"
+
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "base/check.h"
+#include "cpu/copy/loops/cast.h"
+#include "cpu/copy/loops/copy.h"
+#include "cpu/ctc/loops/table.h"
+#include "cpu/search/loops/align.h"
+#include "cpu/search/loops/decode.h"
+#include "cpu/softmax/loops/logsumexp_grad.h"
+#include "cpu/softmax/loops/slices.h"
+#include "cpu/sums/loops/sums.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+namespace sternway {
+namespace cpu {
+namespace {
+
+struct Choice {
+  InstructionSet set;
+  std::string_view name;
+};
+
+#if defined(__aarch64__)
+constexpr Choice kPortable{InstructionSet::neon, "neon"};
+#else
+constexpr Choice kPortable{InstructionSet::baseline, "baseline"};
+#endif
+
+/// The sets that were built and that this CPU runs, best first.
+std::vector<Choice> usable_sets() {
+  std::vector<Choice> usable;
+#if defined(STERNWAY_WITH_AVX2)
+  // The builtins also check that the operating system saves the wide registers. Clang has none for F16C.
+  __builtin_cpu_init();
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+  if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+#if defined(STERNWAY_WITH_AVX512)
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+      usable.push_back({InstructionSet::avx512, "avx512"});
+    }
+#endif
+    usable.push_back({InstructionSet::avx2, "avx2"});
+#if defined(STERNWAY_WITH_AVX2X2)
+    usable.push_back({InstructionSet::avx2x2, "avx2x2"});
+#endif
+  }
+#endif
+  usable.push_back(kPortable);
+  return usable;
+}
+
+Choice choose() {
+  const std::vector<Choice> usable = usable_sets();
+  const char* const wanted = std::getenv("STERNWAY_ISA");
+  if (wanted == nullptr || *wanted == '\0') return usable.front();
+  std::string names;
+  for (const Choice& candidate : usable) {
+    if (candidate.name == wanted) return candidate;
+    names += join(names.empty() ? "" : ", ", candidate.name);
+  }
+  fail("STERNWAY_ISA", "the value is '", wanted, "', but on this CPU it must be one of: ", names);
+}
+
+const Choice& choice() {
+  static const Choice chosen = choose();
+  return chosen;
+}
+
+}  // namespace
+
+template <class Table>
+const Table& chosen_loops() {
+  [[maybe_unused]] const InstructionSet set = choice().set;
+#if defined(STERNWAY_WITH_AVX512)
+  if (set == InstructionSet::avx512) return compiled_loops<Table, InstructionSet::avx512>();
+#endif
+#if defined(STERNWAY_WITH_AVX2)
+  if (set == InstructionSet::avx2) return compiled_loops<Table, InstructionSet::avx2>();
+#endif
+#if defined(STERNWAY_WITH_AVX2X2)
+  if (set == InstructionSet::avx2x2) return compiled_loops<Table, InstructionSet::avx2x2>();
+#endif
+  return compiled_loops<Table, kPortable.set>();
+}
+
+template const AlignLoops& chosen_loops();
+template const CastLoops& chosen_loops();
+template const CopyLoops& chosen_loops();
+template const CtcLoopSet& chosen_loops();
+template const DecodeLoops& chosen_loops();
+template const LogsumexpGradLoops& chosen_loops();
+template const SliceLoops<SliceForm::columns>& chosen_loops();
+template const SliceLoops<SliceForm::rows>& chosen_loops();
+template const SumLoops& chosen_loops();
+
+}  // namespace cpu
+
+std::string_view instruction_set() { return cpu::choice().name; }
+
+}  // namespace sternway
