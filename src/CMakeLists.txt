@@ -3,7 +3,7 @@ add_compile_options(${STERNWAY_FUZZED_FLAGS})
 # Everything but the CUDA kernels and the list of built-ins, so that the tests can link it with those kernels
 # compiled for the host.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-  base/*.cpp runtime/*.cpp plugin/*.cpp tensor/*.cpp autograd/*.cpp dispatch/*.cpp ops/*.cpp search/*.cpp)
+  base/*.cpp runtime/*.cpp plugin/*.cpp tensor/*.cpp autograd/*.cpp dispatch/*.cpp ops/*.cpp)
 add_library(sternway_core OBJECT ${core_sources})
 sternway_internal_target(sternway_core)
 set_source_files_properties(base/names.cpp PROPERTIES COMPILE_DEFINITIONS STERNWAY_VERSION="${PROJECT_VERSION}")

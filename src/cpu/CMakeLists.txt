@@ -1,7 +1,8 @@
 # A file in a family's loops/ is compiled once per instruction set; simd/instruction_set.h says how a kernel finds
 # its copy.
 file(GLOB loop_sources CONFIGURE_DEPENDS */loops/*.cpp)
-file(GLOB kernel_sources CONFIGURE_DEPENDS *.cpp */*.cpp)
+# Everything that calls those loops, and so must know which copies exist.
+file(GLOB kernel_sources CONFIGURE_DEPENDS *.cpp */*.cpp ../search/*.cpp ../search/*/*.cpp)
 add_library(sternway_cpu OBJECT ${kernel_sources})
 sternway_internal_target(sternway_cpu)
 set_property(TARGET sternway_core APPEND PROPERTY STERNWAY_OBJECTS $<TARGET_OBJECTS:sternway_cpu>)
@@ -9,7 +10,7 @@ set_property(TARGET sternway_core APPEND PROPERTY STERNWAY_OBJECTS $<TARGET_OBJE
 function(sternway_instruction_set name vector_bytes)
   set(target sternway_loops_${name})
   string(TOUPPER STERNWAY_WITH_${name} is_built)
-  set_property(SOURCE simd/instruction_set.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${is_built})
+  target_compile_definitions(sternway_cpu PRIVATE ${is_built})
   add_library(${target} OBJECT ${loop_sources})
   sternway_internal_target(${target})
   target_compile_definitions(${target} PRIVATE STERNWAY_ISA=${name} STERNWAY_VECTOR_BYTES=${vector_bytes})

@@ -13,13 +13,16 @@ void gradient(const Backward& call) { call.input_grads[0] = call.input_grads[1] 
 
 }  // namespace
 
-void define_add(Registry& registry) {
+void define_sum_rows(Registry& registry);
+
+void define_sums(Registry& registry) {
   define(registry, {.name = "add",
                     .summary = "The sum of two tensors of one shape, with which the tape collects gradients.",
                     .inputs = {{.name = "a"}, {.name = "b"}},
                     .outputs = {{.name = "out"}},
                     .infer = infer_add,
                     .gradient = gradient});
+  define_sum_rows(registry);
 }
 
 Tensor add(const Tensor& a, const Tensor& b) {

@@ -9,16 +9,6 @@
 
 namespace sternway {
 
-void define_softmax(Registry& registry);
-void define_logsumexp(Registry& registry);
-void define_frame(Registry& registry);
-void define_concat(Registry& registry);
-void define_cast(Registry& registry);
-void define_assign(Registry& registry);
-void define_add(Registry& registry);
-void define_sum_rows(Registry& registry);
-void define_ctc_loss(Registry& registry);
-
 /// Checks that the argument `name` can stand for `model`, a tensor or result that `model_name` describes.
 inline void check_matches(std::string_view op, std::string_view name, const Tensor& tensor,
                           std::string_view model_name, const OutputSpec& model) {

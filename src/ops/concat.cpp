@@ -149,7 +149,10 @@ Tensor concat_on(const TensorArray& xs, int64_t axis, const Tensor& out) {
 
 }  // namespace
 
-void define_concat(Registry& registry) {
+void define_cast(Registry& registry);
+void define_assign(Registry& registry);
+
+void define_copy(Registry& registry) {
   define(registry, {.name = "concat",
                     .summary = "Joins tensors along an axis.",
                     .inputs = {{.name = "xs", .repeated = true}},
@@ -170,6 +173,8 @@ void define_concat(Registry& registry) {
                     .attributes = {"num_or_sections", "axis"},
                     .infer = infer_split,
                     .gradient = split_gradient});
+  define_cast(registry);
+  define_assign(registry);
 }
 
 Tensor concat(const TensorArray& xs, int axis, const Tensor& out) { return concat_on(xs, axis, out); }

@@ -67,7 +67,7 @@ void gradient(const Backward& call) {
 
 }  // namespace
 
-void define_ctc_loss(Registry& registry) {
+void define_ctc(Registry& registry) {
   OperatorDefinition definition{
       .name = "ctc_loss",
       .summary = "The connectionist temporal classification loss.",

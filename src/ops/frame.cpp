@@ -94,7 +94,7 @@ void overlap_add_gradient(const Backward& call) {
 
 }  // namespace
 
-void define_frame(Registry& registry) {
+void define_framing(Registry& registry) {
   const std::vector<std::string> attributes{"frame_length", "hop_length", "axis", "pad", "frames_first"};
   define(registry, {.name = "frame",
                     .summary = "Cuts a signal into frames, which may overlap.",

@@ -47,6 +47,8 @@ OperatorDefinition grad_definition(const std::string& forward) {
 
 }  // namespace
 
+void define_logsumexp(Registry& registry);
+
 void define_softmax(Registry& registry) {
   define(registry, forward_definition("softmax", "exp(x) divided by its sum along an axis.", {"axis", "safe"},
                                       gradient<softmax_grad>));
@@ -54,6 +56,7 @@ void define_softmax(Registry& registry) {
                                       gradient<log_softmax_grad>));
   define(registry, grad_definition("softmax"));
   define(registry, grad_definition("log_softmax"));
+  define_logsumexp(registry);
 }
 
 Tensor softmax(const Tensor& x, const SoftmaxOptions& options, const Tensor& out) {

@@ -13,7 +13,7 @@ BACK_ENDS = ("src/cpu/", "src/cuda/", "src/plugin/")
 FAMILIES = re.findall(r"`(\w+)`", SECTION.split("operator families are")[1].split(";")[0])
 
 # The two that the page explains.
-FREE_FILES = {"src/builtins.cpp", "src/cpu/simd/instruction_set.cpp"}
+FREE_FILES = {"src/builtins.cpp"}
 UPWARD_INCLUDES = {("src/autograd/backward.cpp", "src/ops/internal.h")}
 
 # They show what can be done from outside.
@@ -83,7 +83,7 @@ def test_includes_follow_the_layers():
         ("src/cuda/sums/add.cu", "src/cpu/sums/loops/sums.h"),
         ("src/cpu/softmax/softmax.cpp", "src/cpu/ctc/sequence.h"),
         ("src/cpu/parallel.cpp", "src/cpu/copy/copy.h"),
-        ("src/cuda/device/launch.cuh", "src/cuda/backend.h"),
+        ("src/cuda/device/launch.cuh", "src/cuda/copy/transpose.h"),
         ("src/dispatch/operator.cpp", "src/ops/builtin.h"),
         ("src/unlisted/new.cpp", "src/base/check.h"),
         ("examples/values/main.cpp", "src/base/check.h"),

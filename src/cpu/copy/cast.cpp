@@ -1,10 +1,10 @@
 #include "cpu/copy/loops/cast.h"
 
-#include "cpu/backend.h"
 #include "cpu/copy/copy.h"
 #include "cpu/copy/loops/copy.h"
 #include "cpu/runs.h"
 #include "cpu/simd/instruction_set.h"
+#include "runtime/registry.h"
 #include "runtime/staging.h"
 
 namespace sternway::cpu {

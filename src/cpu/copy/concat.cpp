@@ -2,12 +2,12 @@
 
 #include <bit>
 
-#include "cpu/backend.h"
 #include "cpu/copy/copy.h"
 #include "cpu/copy/loops/copy.h"
 #include "cpu/parallel.h"
 #include "cpu/simd/instruction_set.h"
 #include "rules/attributes.h"
+#include "runtime/registry.h"
 
 namespace sternway::cpu {
 namespace {

@@ -5,11 +5,11 @@
 #include <cstring>
 
 #include "base/dispatch.h"
-#include "cpu/backend.h"
 #include "cpu/copy/loops/copy.h"
 #include "cpu/parallel.h"
 #include "cpu/simd/instruction_set.h"
 #include "runtime/environment.h"
+#include "runtime/registry.h"
 
 namespace sternway::cpu {
 namespace {
@@ -148,8 +148,13 @@ void fill_box(const Context& context, const Dims& shape, int64_t size, std::uint
   copy_box(context, shape, size, source, target);
 }
 
-void register_assign(Registry& registry) {
+void register_cast(Registry& registry);
+void register_concat(Registry& registry);
+
+void register_copy(Registry& registry) {
   registry.add_kernel("assign", Backend::cpu, Layout::any, kAllDTypes, assign);
+  register_cast(registry);
+  register_concat(registry);
 }
 
 }  // namespace sternway::cpu

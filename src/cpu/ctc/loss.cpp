@@ -3,7 +3,6 @@
 #include <numeric>
 #include <tuple>
 
-#include "cpu/backend.h"
 #include "cpu/copy/copy.h"
 #include "cpu/ctc/loops/table.h"
 #include "cpu/ctc/sequence.h"
@@ -12,6 +11,7 @@
 #include "cpu/simd/instruction_set.h"
 #include "rules/ctc/recursion.h"
 #include "rules/ctc/staging.h"
+#include "runtime/registry.h"
 
 namespace sternway::cpu {
 namespace {
@@ -198,7 +198,7 @@ void ctc_loss_grad(const KernelCall& call) {
 
 }  // namespace
 
-void register_ctc_loss(Registry& registry) {
+void register_ctc(Registry& registry) {
   for (const Layout layout : {Layout::dense, Layout::ragged}) {
     registry.add_kernel("ctc_loss", Backend::cpu, layout, kFloatingDTypes, ctc_loss);
     registry.add_kernel("ctc_loss_and_grad", Backend::cpu, layout, kFloatingDTypes, ctc_loss);

@@ -1,10 +1,10 @@
 // Away from the padding, the frames are a strided view of the signal, so framing is a copy of that view.
-#include "cpu/backend.h"
 #include "cpu/copy/copy.h"
 #include "cpu/copy/loops/copy.h"
 #include "cpu/parallel.h"
 #include "cpu/simd/instruction_set.h"
 #include "rules/framing.h"
+#include "runtime/registry.h"
 
 namespace sternway::cpu {
 namespace {
@@ -151,8 +151,11 @@ void frame(const KernelCall& call) {
 
 }  // namespace
 
-void register_frame(Registry& registry) {
+void register_overlap_add(Registry& registry);
+
+void register_framing(Registry& registry) {
   registry.add_kernel("frame", Backend::cpu, Layout::dense, kAllDTypes, frame);
+  register_overlap_add(registry);
 }
 
 }  // namespace sternway::cpu

@@ -1,9 +1,9 @@
 // overlap_add and frame_grad: each sample is the sum of its copies, in rising frame order.
-#include "cpu/backend.h"
 #include "cpu/copy/copy.h"
 #include "cpu/parallel.h"
 #include "cpu/sums/summation.h"
 #include "rules/framing.h"
+#include "runtime/registry.h"
 #include "runtime/staging.h"
 
 namespace sternway::cpu {

@@ -5,14 +5,6 @@
 #include <vector>
 
 #include "base/check.h"
-#include "cpu/copy/loops/cast.h"
-#include "cpu/copy/loops/copy.h"
-#include "cpu/ctc/loops/table.h"
-#include "cpu/search/loops/align.h"
-#include "cpu/search/loops/decode.h"
-#include "cpu/softmax/loops/logsumexp_grad.h"
-#include "cpu/softmax/loops/slices.h"
-#include "cpu/sums/loops/sums.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -27,11 +19,7 @@ struct Choice {
   std::string_view name;
 };
 
-#if defined(__aarch64__)
-constexpr Choice kPortable{InstructionSet::neon, "neon"};
-#else
-constexpr Choice kPortable{InstructionSet::baseline, "baseline"};
-#endif
+constexpr Choice kPortable{kPortableSet, kPortableSet == InstructionSet::neon ? "neon" : "baseline"};
 
 /// The sets that were built and that this CPU runs, best first.
 std::vector<Choice> usable_sets() {
@@ -77,30 +65,7 @@ const Choice& choice() {
 
 }  // namespace
 
-template <class Table>
-const Table& chosen_loops() {
-  [[maybe_unused]] const InstructionSet set = choice().set;
-#if defined(STERNWAY_WITH_AVX512)
-  if (set == InstructionSet::avx512) return compiled_loops<Table, InstructionSet::avx512>();
-#endif
-#if defined(STERNWAY_WITH_AVX2)
-  if (set == InstructionSet::avx2) return compiled_loops<Table, InstructionSet::avx2>();
-#endif
-#if defined(STERNWAY_WITH_AVX2X2)
-  if (set == InstructionSet::avx2x2) return compiled_loops<Table, InstructionSet::avx2x2>();
-#endif
-  return compiled_loops<Table, kPortable.set>();
-}
-
-template const AlignLoops& chosen_loops();
-template const CastLoops& chosen_loops();
-template const CopyLoops& chosen_loops();
-template const CtcLoopSet& chosen_loops();
-template const DecodeLoops& chosen_loops();
-template const LogsumexpGradLoops& chosen_loops();
-template const SliceLoops<SliceForm::columns>& chosen_loops();
-template const SliceLoops<SliceForm::rows>& chosen_loops();
-template const SumLoops& chosen_loops();
+InstructionSet chosen_instruction_set() { return choice().set; }
 
 }  // namespace cpu
 

@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "base/dispatch.h"
-#include "cpu/backend.h"
 #include "cpu/copy/copy.h"
 #include "cpu/copy/loops/cast.h"
 #include "cpu/copy/loops/copy.h"
@@ -14,6 +13,7 @@
 #include "cpu/softmax/loops/slices.h"
 #include "cpu/softmax/slice_tiling.h"
 #include "rules/attributes.h"
+#include "runtime/registry.h"
 
 namespace sternway::cpu {
 namespace {

@@ -1,9 +1,9 @@
 // add and sum_rows.
-#include "cpu/backend.h"
 #include "cpu/copy/loops/copy.h"
 #include "cpu/runs.h"
 #include "cpu/sums/summation.h"
 #include "rules/attributes.h"
+#include "runtime/registry.h"
 #include "runtime/staging.h"
 
 namespace sternway::cpu {

@@ -1,7 +1,7 @@
 #include "cuda/copy/transpose.h"
 #include "cuda/device/indexer.cuh"
 #include "cuda/device/packet.cuh"
-#include "cuda/kernels.h"
+#include "sternway/kernel.h"
 
 namespace sternway::cuda {
 namespace {

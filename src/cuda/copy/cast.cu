@@ -1,8 +1,8 @@
 #include <limits>
 
 #include "cuda/device/packet.cuh"
-#include "cuda/kernels.h"
 #include "runtime/staging.h"
+#include "sternway/kernel.h"
 
 namespace sternway::cuda {
 namespace {
@@ -83,6 +83,8 @@ __global__ void __launch_bounds__(kThreads) convert(const From* source, To* targ
 }
 
 }  // namespace
+
+void assign(const KernelCall& call);
 
 void cast(const KernelCall& call) {
   const View& x = call.inputs[0];

@@ -3,9 +3,9 @@
 #include "cuda/device/indexer.cuh"
 #include "cuda/device/packet.cuh"
 #include "cuda/device/unaligned.cuh"
-#include "cuda/kernels.h"
 #include "rules/attributes.h"
 #include "runtime/staging.h"
+#include "sternway/kernel.h"
 
 namespace sternway::cuda {
 namespace {

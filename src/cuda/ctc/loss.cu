@@ -3,8 +3,8 @@
 #include "base/check.h"
 #include "cuda/ctc/arguments.h"
 #include "cuda/ctc/plan.cuh"
-#include "cuda/kernels.h"
 #include "rules/ctc/staging.h"
+#include "sternway/kernel.h"
 
 namespace sternway::cuda {
 namespace {

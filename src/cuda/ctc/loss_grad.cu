@@ -1,8 +1,8 @@
 #include "cuda/ctc/arguments.h"
 #include "cuda/device/indexer.cuh"
 #include "cuda/device/packet.cuh"
-#include "cuda/kernels.h"
 #include "runtime/staging.h"
+#include "sternway/kernel.h"
 
 namespace sternway::cuda {
 namespace {

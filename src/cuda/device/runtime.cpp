@@ -6,6 +6,7 @@
 #include "base/check.h"
 #include "cuda/device/status.h"
 #include "cuda/device/upload.h"
+#include "runtime/registry.h"
 
 namespace sternway::cuda {
 namespace {
@@ -174,9 +175,10 @@ void throw_status(cudaError_t status, const char* call) {
   throw DeviceError(message);
 }
 
-DeviceRuntime& runtime() {
-  static auto* const instance = new Runtime;
-  return *instance;
+/// The runtime touches the driver only when it is first asked about a device. It is never destroyed.
+void register_runtime(Registry& registry) {
+  static auto* const runtime = new Runtime;
+  registry.add_runtime(Backend::cuda, *runtime);
 }
 
 int multiprocessor_count(const Context& context) {

@@ -6,9 +6,6 @@
 
 namespace sternway::cuda {
 
-/// Touches the driver only when it is first asked about a device. It is never destroyed.
-DeviceRuntime& runtime();
-
 int multiprocessor_count(const Context& context);
 /// The most that a block can ask for.
 int shared_memory_limit(const Context& context);

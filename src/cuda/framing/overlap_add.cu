@@ -2,9 +2,9 @@
 #include "cuda/device/indexer.cuh"
 #include "cuda/device/packet.cuh"
 #include "cuda/device/unaligned.cuh"
-#include "cuda/kernels.h"
 #include "rules/framing.h"
 #include "runtime/staging.h"
+#include "sternway/kernel.h"
 
 namespace sternway::cuda {
 namespace {

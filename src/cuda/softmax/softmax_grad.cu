@@ -1,5 +1,5 @@
-#include "cuda/kernels.h"
 #include "cuda/softmax/slice_launch.cuh"
+#include "sternway/kernel.h"
 
 namespace sternway::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #include "cuda/device/packet.cuh"
-#include "cuda/kernels.h"
 #include "runtime/staging.h"
+#include "sternway/kernel.h"
 
 namespace sternway::cuda {
 namespace {

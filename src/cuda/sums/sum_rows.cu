@@ -3,9 +3,9 @@
 #include "cuda/device/indexer.cuh"
 #include "cuda/device/packet.cuh"
 #include "cuda/device/upload.h"
-#include "cuda/kernels.h"
 #include "rules/attributes.h"
 #include "runtime/staging.h"
+#include "sternway/kernel.h"
 
 namespace sternway::cuda {
 namespace {
