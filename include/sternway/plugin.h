@@ -252,7 +252,8 @@ typedef struct sternway_row_attributes {
  *
  *   "ctc_loss_grad": saved, loss_grad [batch] -> grad
  *     In place. `saved` takes the place of the scores, and there are no labels. grad is loss_grad[b] *
- *     grad_weights[b] * saved, and 0 in the frames from frames[b] to capacities[b].
+ *     grad_weights[b] * saved. Whatever those factors are, it is 0 where `saved` is, and in the frames from
+ *     frames[b] to capacities[b].
  */
 typedef struct sternway_ctc_attributes {
   size_t size;

@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "exchange/dlpack.h"
+#include "runtime/interrupt.h"
 
 namespace sternway::python {
 namespace {
@@ -130,7 +131,7 @@ BlockManager hosted_block(nb::handle device, nb::handle stream, nb::handle alloc
 }  // namespace
 
 ThreadState& thread_state() {
-  thread_local ThreadState state;
+  thread_local ThreadState state = (prepare_thread_to_throw(), ThreadState());
   return state;
 }
 

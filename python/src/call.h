@@ -3,6 +3,7 @@
 #include <forward_list>
 #include <optional>
 
+#include "signals.h"
 #include "sternway/context.h"
 #include "values.h"
 
@@ -56,6 +57,7 @@ class Call {
     const Scopes scopes(*this);
     if (!is_long()) return work();
     const WithoutGil unlocked;
+    HandlingSignals signals;
     return work();
   }
 

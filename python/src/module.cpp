@@ -4,6 +4,7 @@
 #include <string>
 
 #include "bindings.h"
+#include "signals.h"
 #include "sternway/plugin_host.h"
 
 namespace sternway::python {
@@ -96,6 +97,8 @@ NB_MODULE(_core, module) {
   // Frameworks may hold our tensors past the interpreter's end, which is no fault of their users.
   nanobind::set_leak_warnings(false);
   nanobind::module_::import_("atexit").attr("register")(nanobind::cpp_function([] { python::begin_exit(); }));
+  python::find_main_thread();
+  sternway::prepare_thread_to_throw();
   python::bind_errors(module);
   python::bind_values(module);
   python::bind_operators(module);

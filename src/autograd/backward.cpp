@@ -9,6 +9,7 @@
 #include "base/check.h"
 #include "ops/internal.h"
 #include "runtime/fork.h"
+#include "runtime/interrupt.h"
 #include "sternway/ops.h"
 
 namespace sternway {
@@ -132,6 +133,7 @@ class ReversePass {
     totals.reserve(leaves_.size());
     for (auto& [leaf, sum] : leaves_) totals.emplace_back(leaf.get(), sum.take());
     // Every sum is made before any is stored, so a failure leaves all gradients as they were.
+    const InterruptScope held_off(nullptr);
     const std::lock_guard lock(leaf_mutex());
     for (auto& [leaf, grad] : totals) grad = leaf->grad.defined() ? sum_of(leaf->grad, grad) : unshared(grad);
     for (auto& [leaf, grad] : totals) std::swap(leaf->grad, grad);
@@ -200,8 +202,10 @@ void Tensor::backward(const Tensor& grad) const {
 
 Tensor Tensor::grad() const {
   view();  // throws if undefined
-  const std::lock_guard lock(leaf_mutex());
-  return data_->grad.defined() ? in_layout_of(data_->grad, *this, true) : Tensor();
+  std::unique_lock lock(leaf_mutex());
+  const Tensor sum = data_->grad;
+  lock.unlock();
+  return sum.defined() ? in_layout_of(sum, *this, true) : Tensor();
 }
 
 void Tensor::clear_grad() const {

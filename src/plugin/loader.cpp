@@ -6,8 +6,8 @@
 #include "plugin/library.h"
 #include "plugin/operators.h"
 #include "plugin/status.h"
+#include "runtime/environment.h"
 #include "runtime/fork.h"
-#include "runtime/size_class.h"
 #include "sternway/plugin_host.h"
 
 namespace sternway {

@@ -131,28 +131,38 @@ void Runtime::wait_stream(int index, void* waiting, void* awaited) {
 
 void Runtime::empty_cache() {
   if (is_orphaned()) return;
-  for (BlockCache& cache : caches_) cache.empty();
+  for (Cache& cache : caches_) cache.empty_cache();
   throw_deferred_failure();
 }
 
-void* Runtime::allocate(int index, void* stream, std::size_t bytes) {
+void* Runtime::Cache::allocate(std::size_t bytes, void* stream) {
+  runtime_.require(index_);
+  return BlockCache::allocate(bytes, stream);
+}
+
+void Runtime::Cache::deallocate(void* buffer, std::size_t bytes, void* stream) noexcept {
+  if (!runtime_.is_orphaned()) BlockCache::deallocate(buffer, bytes, stream);
+}
+
+void* Runtime::Cache::obtain(std::size_t bytes, void* stream) {
   void* buffer = nullptr;
-  call(index, stream, "allocate", [&](auto* where, auto* error) {
-    const sternway_status status = tables_.memory.allocate(where, bytes, &buffer, error);
+  runtime_.call(index_, stream, "allocate", [&](auto* where, auto* error) {
+    const sternway_status status = runtime_.tables_.memory.allocate(where, bytes, &buffer, error);
     if (status != STERNWAY_OK || buffer != nullptr) return status;
     return sternway_fail(error, STERNWAY_FAILED, "it gave a null buffer");
   });
   return buffer;
 }
 
-void Runtime::settle(int index) noexcept {
-  deferring_failure([&] { wait_for_device(index); });
+void Runtime::Cache::settle() noexcept {
+  runtime_.deferring_failure([&] { runtime_.wait_for_device(index_); });
 }
 
-void Runtime::release(int index, void* buffer, std::size_t bytes) noexcept {
-  deferring_failure([&] {
-    call(index, nullptr, "release",
-         [&](auto* where, auto* error) { return tables_.memory.release(where, buffer, bytes, error); });
+void Runtime::Cache::release(void* buffer, std::size_t bytes) noexcept {
+  runtime_.deferring_failure([&] {
+    runtime_.call(index_, nullptr, "release", [&](auto* where, auto* error) {
+      return runtime_.tables_.memory.release(where, buffer, bytes, error);
+    });
   });
 }
 
@@ -175,7 +185,7 @@ void Runtime::destroy_stream(int index, void* stream) noexcept {
 
 void Runtime::leave_for_exit() noexcept {
   if (is_orphaned()) return;
-  for (int index = 0; index < device_count(); ++index) settle(index);
+  for (int index = 0; index < device_count(); ++index) deferring_failure([&] { wait_for_device(index); });
   phase_ = Phase::exiting;
 }
 

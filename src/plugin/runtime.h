@@ -6,8 +6,8 @@
 #include <mutex>
 #include <string>
 
-#include "plugin/block_cache.h"
 #include "plugin/contracts.h"
+#include "runtime/block_cache.h"
 #include "runtime/device_runtime.h"
 
 namespace sternway::plugin {
@@ -52,23 +52,36 @@ class Runtime final : public DeviceRuntime {
   void run(const Context& context, Contract contract, const sternway_kernel& kernel, sternway_call& call);
 
   void* create_stream(int index);
-  void* allocate(int index, void* stream, std::size_t bytes);
-
-  // These three run in destructors, so a failure is kept for the next `synchronize` or `empty_cache`.
-  /// Waits for the whole device.
-  void settle(int index) noexcept;
-  void release(int index, void* buffer, std::size_t bytes) noexcept;
+  /// Runs in a destructor, so a failure is kept for the next `synchronize` or `empty_cache`.
   void destroy_stream(int index, void* stream) noexcept;
 
   /// Waits for the devices, so that the driver is idle when its library is torn down, and stops calling it.
   void leave_for_exit() noexcept;
   /// In the child of a fork, which lacks the driver's threads.
   void leave_for_fork() noexcept { phase_ = Phase::forked; }
-  bool is_orphaned() const { return phase_ != Phase::running; }
 
  private:
   enum class Phase : std::uint8_t { running, exiting, forked };
 
+  /// The memory of one device. A failure to give some back is kept like that of `destroy_stream`.
+  class Cache final : public BlockCache {
+   public:
+    Cache(Runtime& runtime, int index, std::size_t limit)
+        : BlockCache(limit), runtime_(runtime), index_(index) {}
+
+    void* allocate(std::size_t bytes, void* stream) override;
+    void deallocate(void* buffer, std::size_t bytes, void* stream) noexcept override;
+
+   private:
+    void* obtain(std::size_t bytes, void* stream) override;
+    void settle() noexcept override;
+    void release(void* buffer, std::size_t bytes) noexcept override;
+
+    Runtime& runtime_;
+    int index_;
+  };
+
+  bool is_orphaned() const { return phase_ != Phase::running; }
   template <class Function>
   void call(int index, void* stream, std::string_view what, const Function& function);
   template <class Work>
@@ -82,7 +95,7 @@ class Runtime final : public DeviceRuntime {
   std::string name_;
   void* state_;
   KernelSet kernels_;
-  std::deque<BlockCache> caches_;
+  std::deque<Cache> caches_;
   /// Recursive, because a kernel calls back for scratch.
   std::recursive_mutex turn_;
   std::atomic<Phase> phase_{Phase::running};

@@ -1,13 +1,13 @@
 #include "runtime/host_allocator.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
-#include <new>
 
+#include "base/check.h"
 #include "runtime/fork.h"
 #include "runtime/quotas.h"
-#include "runtime/size_class.h"
 
 namespace sternway {
 namespace {
@@ -20,104 +20,47 @@ bool could_be_filled(std::size_t bytes) {
   return bytes < (std::size_t{128} << 20) || bytes <= static_cast<std::size_t>(usable_memory());
 }
 
-void* allocate_from_system(std::size_t bytes) {
+std::size_t padding_to(std::size_t unit, std::size_t offset) { return (unit - offset % unit) % unit; }
+
+/// Maps `alignment` more than is needed, and unmaps what lies on either side of the aligned part.
+void* map_aligned(std::size_t bytes, std::size_t alignment) {
+  bytes += padding_to(static_cast<std::size_t>(getpagesize()), bytes);
+  void* const mapped =
+      mmap(nullptr, bytes + alignment, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const std::size_t before = padding_to(alignment, reinterpret_cast<std::uintptr_t>(mapped));
+  std::byte* const buffer = static_cast<std::byte*>(mapped) + before;
+  if (before > 0) munmap(mapped, before);
+  munmap(buffer + bytes, alignment - before);
+  return buffer;
+}
+
+}  // namespace
+
+void* HostAllocator::obtain(std::size_t bytes, void* /*stream*/) {
   const bool huge = bytes >= 2 * kHugePage;
   void* buffer = nullptr;
-  if (posix_memalign(&buffer, huge ? kHugePage : kBlockAlignment, bytes) != 0) return nullptr;
+  if (!could_be_filled(bytes)) {
+    // It is refused below.
+  } else if (is_mapped(bytes)) {
+    buffer = map_aligned(bytes, huge ? kHugePage : static_cast<std::size_t>(getpagesize()));
+  } else if (posix_memalign(&buffer, huge ? kHugePage : kAlignment, bytes) != 0) {
+    buffer = nullptr;
+  }
+  if (buffer == nullptr) throw MemoryError(join("cannot allocate ", bytes, " bytes on cpu"));
 #ifdef MADV_HUGEPAGE
   if (huge) madvise(buffer, bytes, MADV_HUGEPAGE);  // only a hint
 #endif
   return buffer;
 }
 
-}  // namespace
-
-struct HostAllocator::IdleBlock {
-  struct Links {
-    IdleBlock* newer = nullptr;
-    IdleBlock* older = nullptr;
-  };
-
-  SizeClass size;
-  Links in_age;
-  Links in_class;
-
-  void push(List& list, Links IdleBlock::*links) {
-    (this->*links).older = list.newest;
-    (list.newest != nullptr ? (list.newest->*links).newer : list.oldest) = this;
-    list.newest = this;
-  }
-
-  void unlink(List& list, Links IdleBlock::*links) const {
-    const Links& mine = this->*links;
-    (mine.newer != nullptr ? (mine.newer->*links).older : list.newest) = mine.older;
-    (mine.older != nullptr ? (mine.older->*links).newer : list.oldest) = mine.newer;
-  }
-};
-
-void* HostAllocator::allocate(std::size_t bytes, void* /*stream*/) {
-  void* buffer = nullptr;
-  if (bytes <= kLargestRequest) {
-    const SizeClass size = size_class(bytes);
-    {
-      const std::lock_guard lock(mutex_);
-      if (IdleBlock* block = by_class_[size.index].newest) {
-        remove(block);
-        return block;
-      }
-    }
-    // A block that will never be cached need not be rounded up.
-    const std::size_t wanted = size.bytes > cache_limit_ ? bytes : size.bytes;
-    if (could_be_filled(bytes)) {
-      buffer = allocate_from_system(wanted);
-      if (buffer == nullptr) {
-        empty_cache();
-        buffer = allocate_from_system(wanted);
-      }
-    }
-  }
-  if (buffer == nullptr) throw MemoryError(join("cannot allocate ", bytes, " bytes on cpu"));
-  return buffer;
+void HostAllocator::release(void* buffer, std::size_t bytes) noexcept {
+  if (!is_mapped(bytes)) return std::free(buffer);
+  munmap(buffer, bytes);
 }
 
-void HostAllocator::deallocate(void* buffer, std::size_t bytes, void* /*stream*/) noexcept {
-  const SizeClass size = size_class(bytes);
-  if (size.bytes > cache_limit_) {
-    std::free(buffer);
-    return;
-  }
-  static_assert(sizeof(IdleBlock) <= kBlockAlignment);
-  const std::lock_guard lock(mutex_);
-  shrink_to(cache_limit_ - size.bytes);
-  auto* block = new (buffer) IdleBlock{size, {}, {}};
-  block->push(by_age_, &IdleBlock::in_age);
-  block->push(by_class_[size.index], &IdleBlock::in_class);
-  cached_bytes_ += size.bytes;
-}
-
-void HostAllocator::remove(IdleBlock* block) noexcept {
-  block->unlink(by_age_, &IdleBlock::in_age);
-  block->unlink(by_class_[block->size.index], &IdleBlock::in_class);
-  cached_bytes_ -= block->size.bytes;
-}
-
-void HostAllocator::shrink_to(std::size_t bytes) noexcept {
-  for (IdleBlock* block = by_age_.oldest; cached_bytes_ > bytes;) {
-    IdleBlock* const next = block->in_age.newer;
-    remove(block);
-    std::free(block);
-    block = next;
-  }
-}
-
-void HostAllocator::empty_cache() noexcept {
-  const std::lock_guard lock(mutex_);
-  shrink_to(0);
-}
-
-std::size_t HostAllocator::cached_bytes() {
-  const std::lock_guard lock(mutex_);
-  return cached_bytes_;
+bool HostAllocator::trim(void* buffer, std::size_t bytes, std::size_t kept) noexcept {
+  return munmap(static_cast<std::byte*>(buffer) + kept, bytes - kept) == 0;
 }
 
 HostAllocator& host_allocator() {

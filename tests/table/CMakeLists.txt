@@ -1,7 +1,7 @@
 # These objects see only the public headers, so they can be linked with any build of the library.
 add_library(sternway_table_cases OBJECT
   array.cpp buffer.cpp ctc_check.cpp ctc_reference.cpp reference.cpp trial.cpp main.cpp matrix.cpp
-  assign_cases.cpp cast_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
+  assign_cases.cpp cast_cases.cpp concat_cases.cpp ctc_cases.cpp ctc_mask_cases.cpp frame_cases.cpp huge_cases.cpp
   softmax_cases.cpp values_cases.cpp)
 sternway_warnings(sternway_table_cases)
 # Without the second flag, position-independent code cannot inline the accessors of elements.
@@ -12,7 +12,7 @@ target_include_directories(sternway_table_cases PUBLIC ${PROJECT_SOURCE_DIR}/inc
 if(NOT STERNWAY_SANITIZE)
   set_source_files_properties(assign_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
     values_cases.cpp main.cpp matrix.cpp PROPERTIES COMPILE_OPTIONS -Og)
-  set_source_files_properties(cast_cases.cpp ctc_check.cpp softmax_cases.cpp trial.cpp
+  set_source_files_properties(cast_cases.cpp ctc_check.cpp ctc_mask_cases.cpp softmax_cases.cpp trial.cpp
     PROPERTIES COMPILE_OPTIONS -O1)
 endif()
 

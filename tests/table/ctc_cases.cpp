@@ -110,6 +110,19 @@ void add_options(Table& table) {
       add(table, "strides", turn / 3 % 3 == form, spec);
     }
   }
+  // What has no gradient keeps none, as when the loss of 0 goes through a square root.
+  for (const DType dtype : kFloatingDTypes) {
+    add(table, "infinite_weight", true,
+        in_some_form({.frames = {1, 9, 0},
+                      .labels = {2, 12, 1},
+                      .classes = dtype == DType::float32 ? 300 : 7,
+                      .dtype = dtype,
+                      .options = {.zero_infinity = true},
+                      .upstream = Upstream::each,
+                      .upstream_scale = kInf,
+                      .through_tape = true},
+                     turn++));
+  }
   // Unless the weight comes first, most of this gradient is below the range of float16.
   add(table, "loss_scaling", true,
       {.frames = {20, 20},
@@ -430,6 +443,25 @@ void add_long_inputs(Table& table) {
       {.frames = {16'000}, .labels = {3}, .classes = 4, .edit = [](Sequence& s, int64_t) {
          std::fill(s.scores.begin(), s.scores.end(), -1.375);
        }});
+  // Every path crosses a mask, which takes the exact route; with -inf, none is left.
+  for (const double mask : {-1e30, -kInf}) {
+    for (const int64_t labels : {3, 63, 64, 65, 140}) {
+      add(table, text("long_masked_by_", mask), labels == 65,
+          {.frames = {labels == 3 ? 6000 : 3 * labels, 2 * labels},
+           .labels = {labels, labels},
+           .scale = labels == 3 ? 0.0 : 1.0,
+           .edit = [=](Sequence& s, int64_t index) {
+             // The second sequence also has to avoid scores of -inf, and ends in a label that it may not
+             // take.
+             std::replace(s.labels.begin(), s.labels.end(), int64_t{5}, int64_t{4});
+             s.labels[index == 0 ? labels / 2 : labels - 1] = 5;
+             for (int64_t t = 0; t < s.frames; ++t) {
+               s.score(t, 5) = mask;
+               if (index == 1 && t % 7 == 3) s.score(t, t / 7 % 5) = -kInf;
+             }
+           }});
+    }
+  }
   add(table, "long_uniform", Size::medium, {.frames = {16'000}, .labels = {3}, .classes = 4, .scale = 0});
   add_long(Size::large, 20'000, 4000, 1);
   add_long(Size::large, 20'000, 4000, 100);
@@ -475,7 +507,10 @@ void add_gradients(Table& table) {
                       .classes = classes,
                       .dtype = rotating(kFloatingDTypes, turn),
                       .options = {.norm_by_times = turn / 4 % 2 == 0},
-                      .upstream = turn / 8 % 2 == 0 ? Upstream::each : Upstream::scalar},
+                      .upstream = turn / 8 % 2 == 0 ? Upstream::each : Upstream::scalar,
+                      .upstream_scale = turn % 9 == 2   ? kInf
+                                        : turn % 9 == 7 ? kNaN
+                                                        : 1},
                      turn);
     spec.arrangement = turn % 11 == 3 ? Arrangement{"in_place", {}, {}, {Strides::on_first_input}}
                                       : rotating(kArrangements, turn);
@@ -492,6 +527,7 @@ void add_ctc_cases(Table& table) {
   add_sizes(table);
   add_large_alphabets(table);
   add_hard_scores(table);
+  add_ctc_mask_cases(table);
   add_faults(table);
   add_long_inputs(table);
   add_gradients(table);

@@ -140,9 +140,11 @@ BatchTruth truth_of_batch(const CtcCase& spec, const Batch& batch, const std::ve
     const double weight = share * weight_of(upstream, spec, b, batch.lengths[b]);
     batch.for_each(b, [&, &unit = grad](int64_t i, int64_t j) {
       const double flushed = unit[i].tolerance > 0 ? least_normal : 0;
+      const bool is_zero = unit[i].value == 0 && unit[i].tolerance == 0;
       truth.grad.elements[j] =
-          faulty ? kUnspecified
-                 : Approximate{weight * unit[i].value, std::abs(weight) * unit[i].tolerance + flushed};
+          faulty    ? kUnspecified
+          : is_zero ? Approximate{}
+                    : Approximate{weight * unit[i].value, std::abs(weight) * unit[i].tolerance + flushed};
     });
   }
   return truth;
@@ -318,7 +320,7 @@ void check_ctc_loss_grad(Trial& trial, const CtcCase& spec) {
   const Batch batch(spec, spec.frames);
   Array saved = batch.poisoned(spec.dtype);
   for (int64_t b = 0; b < batch.size(); ++b) {
-    batch.for_each(b, [&](int64_t, int64_t j) { saved.set(j, trial.random.normal()); });
+    batch.for_each(b, [&](int64_t, int64_t j) { saved.set(j, j % 3 == 1 ? 0 : trial.random.normal()); });
   }
   const std::vector<Input> inputs{{std::move(saved), spec.arrangement.first},
                                   upstream_input(trial.random, spec, {batch.size()}),
@@ -333,6 +335,7 @@ void check_ctc_loss_grad(Trial& trial, const CtcCase& spec) {
   Expected expected(batch.shape);
   for (int64_t b = 0; b < batch.size(); ++b) {
     batch.for_each(b, [&](int64_t, int64_t j) {
+      if (inputs[0].array[j] == 0) return;  // under any weight
       const double value = inputs[0].array[j] * weight_of(inputs[1], spec, b, spec.frames[b]);
       // A reciprocal and two products.
       expected.elements[j] = {value, 2 * epsilon_of(computed_in(spec.dtype)) * std::abs(value)};

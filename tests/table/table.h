@@ -36,6 +36,7 @@ inline Arrangement contiguous_arrangement(int64_t turn) {
 }
 
 void add_softmax_cases(Table& table);
+void add_ctc_mask_cases(Table& table);
 void add_frame_cases(Table& table);
 void add_concat_cases(Table& table);
 void add_cast_cases(Table& table);

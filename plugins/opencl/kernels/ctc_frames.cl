@@ -62,7 +62,9 @@ KERNEL scale_frames(CtcPlan plan, global const Sequence* sequences, global uchar
     const Slice row = {saved, score_row(&plan, &sequence, frame), 1, 1, plan.dtype};
     const Slice out = {grad, grad_row(&plan, &sequence, frame), 1, 1, plan.dtype};
     FOR_SPAN(i, span) {
-      write_slice(out, span, i, frame < sequence.frames ? read_slice(row, span, i, 0) * scale : (Vector)0);
+      // A zero stays zero under an infinite or NaN factor too.
+      const Vector values = frame < sequence.frames ? read_slice(row, span, i, 0) : (Vector)0;
+      write_slice(out, span, i, values == 0 ? (Vector)0 : values * scale);
     }
   }
 }

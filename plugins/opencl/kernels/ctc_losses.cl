@@ -11,15 +11,21 @@ INLINE Pair group_total(Pair value, local Pair* shared) {
   return shared[0];
 }
 
-/// `states` is [positions, 2 turns, blank and label].
-#define STATE(step, u, is_label) states[(u)*4L + (step) % 2 * 2 + (is_label)]
-
-INLINE Exact exact_into_blank(global const Exact* states, long step, long u) {
-  return u == 0 ? STATE(step, u, 0) : exact_plus(STATE(step, u, 0), STATE(step, u - 1, 1));
+/// This work-item's share of a lower bound on the log-weight of any path without a score of -inf.
+INLINE Real lightest_path(ExactRoute route, global const FrameNorm* norms) {
+  Real sum = 0;
+  FOR_ITEMS(frame, route.sequence->frames) {
+    Real lowest = norms[frame].max;
+    for (int slot = 0; slot < route.sequence->slots; ++slot) {
+      const Real score = score_at(route, frame, route.positions[slot].slot_class);
+      if (score != -INFINITY) lowest = SMALLER(score, lowest);
+    }
+    sum += lowest - norms[frame].max;
+  }
+  return LARGER(sum, kStateFloor);
 }
 
-/// A work-group to a sequence. The exact route keeps its states in global memory. A forward label state takes
-/// the room of both directions' weights, and the backward walk leaves two whose product is its posterior.
+/// A work-group to a sequence.
 KERNEL settle_losses(CtcPlan plan, global const Sequence* sequences, global const Position* all_positions,
                      global const uchar* scores, global const FrameNorm* all_norms, global Weight* forward,
                      global Weight* backward, global Exact* all_states, global Outcome* outcomes) {
@@ -36,62 +42,66 @@ KERNEL settle_losses(CtcPlan plan, global const Sequence* sequences, global cons
   const bool sound = sequence.state != kInvalid && offset.high == offset.high;
   const bool feasible = sound && sequence.state == kFeasible;
   const Weight fast_total = feasible ? outcomes[index].total : ONE;
-  const bool exact = feasible && !clears_floors(fast_total, sequence.frames);
+  const bool met_floors = feasible && !clears_floors(fast_total, sequence.frames);
 
-  const int length = sequence.labels;
-  global const Position* const positions = all_positions + sequence.first_position;
-  global Exact* const states = all_states + 4 * sequence.first_position;
-  Exact total = exact_constant(true);
-  for (int direction = 0; direction < (exact ? 1 + plan.with_grad : 0); ++direction) {
-    FOR_ITEMS(u, length + 1) {
-      STATE(0, u, 0) = exact_constant(u == 0);
-      STATE(0, u, 1) = exact_constant(false);
-    }
-    SYNC_ALL;
-    for (long step = 0; step < sequence.frames; ++step) {
-      const long frame = direction == 0 ? step : sequence.frames - 1 - step;
-      const long row = score_row(&plan, &sequence, frame);
-#define EMISSION(label) exact_emission(load_real(scores, row + (label), plan.dtype), norms[frame].max)
-      FOR_ITEMS(u, length + 1) {
-        const Exact into_blank = exact_into_blank(states, step, u);
-        STATE(step + 1, u, 0) = exact_times(into_blank, EMISSION(plan.blank));
-        if (u == length) continue;
-        const long place = direction == 0 ? u : length - 1 - u;
-        const int label = positions[place].label;
-        const bool skips = u > 0 && label != positions[direction == 0 ? place - 1 : place + 1].label;
-        const Exact into_label = exact_plus(STATE(step, u, 1), skips ? into_blank : STATE(step, u, 0));
-        const Exact state = exact_times(into_label, EMISSION(label));
-        STATE(step + 1, u, 1) = state;
-        const long cell = label_row(&sequence, frame) + place;
-        if (direction == 1) {
-          const Exact kept = {AS(Pair, backward)[cell], forward[cell]};
-          forward[cell] = weight(is_zero(total) ? 0 : share_of(exact_times(kept, into_label), total), 0);
-          backward[cell] = ONE;
-        } else if (plan.with_grad) {
-          AS(Pair, backward)[cell] = state.coarse;
-          forward[cell] = state.fine;
-        }
-      }
-      SYNC_ALL;
-    }
-    if (direction == 0) total = exact_into_blank(states, sequence.frames, length);
-    SYNC_ALL;
+  const ExactRoute route = {&plan,
+                            &sequence,
+                            all_positions + sequence.first_position,
+                            scores,
+                            all_states + 4 * sequence.first_position,
+                            forward,
+                            backward};
+  // If finite scores cannot have taken the total down there, -inf has, and the target has no path.
+  SYNC_LOCAL;
+  const Real lightest = group_total(pair_of(met_floors ? lightest_path(route, norms) : 0), shared).high;
+  const bool exact =
+      met_floors && !clears_floors(weight(1, (int)LARGER(2 * lightest, kStateFloor) - 64), sequence.frames);
+  const long positions = exact ? sequence.labels + 1 : 0;
+  const long frames = exact ? sequence.frames : 0;
+
+  FOR_ITEMS(u, positions) {
+    set_to_exp(exact_state(route, 0, u, 0), u == 0 ? 0 : -INFINITY);
+    set_to_exp(exact_state(route, 0, u, 1), -INFINITY);
   }
-
   SYNC_ALL;
-  if (ITEM != 0) return;
-  Real loss = sound ? INFINITY : NAN;
-  if (feasible && !is_zero(total)) {
-    // The terms nearly cancel where the frames' largest scores are not on the paths. Huge ones must do so
-    // exactly.
-    const bool unshifts = exact && !plan.from_logits;
-    for (long frame = 0; unshifts && frame < sequence.frames; ++frame)
-      total = exact_times(total, exact_emission(norms[frame].max, 0));
-    const Pair rest = pair_sum(unshifts ? pair_of(0) : offset, negated(total.coarse));
-    loss = pair_sum(rest, negated(log_of(exact ? total.fine : fast_total))).high;
+  for (long frame = 0; frame < frames; ++frame) {
+    exact_advance(route, frame);
+    SYNC_ALL;
   }
+
+  Real loss = sound ? INFINITY : NAN;
+  if (feasible && !met_floors) loss = pair_sum(offset, negated(log_of(fast_total))).high;
+  Real of_last_label = 0;
+  if (exact) {
+    const ExactSum end = arriving_at_blank(route, frames, sequence.labels);
+    of_last_label = end.share;
+    if (ITEM == 0 && end.mantissa != 0) {
+      global Exact* const total = exact_state(route, frames + 1, 0, 0);
+      global Exact* const factor = exact_state(route, frames + 1, 0, 1);
+      set_to_exp(total, 0);
+      multiply_by(total, end);
+      for (long frame = 0; plan.from_logits && frame < frames; ++frame) {
+        set_to_exp(factor, -norms[frame].max);
+        multiply_by(total, as_sum(factor));
+      }
+      loss = pair_sum(plan.from_logits ? offset : pair_of(0), negated(exact_log(total))).high;
+    }
+  }
+  SYNC_ALL;
+  FOR_ITEMS(u, positions) {
+    const bool is_last = u == sequence.labels;
+    const Flow flow = {exact_sum(is_last, is_last ? -of_last_label : 0), {0, 0}, is_last ? of_last_label : 0};
+    *flow_at(route, frames, u) = flow;
+  }
+  SYNC_ALL;
+  for (long frame = plan.with_grad ? frames - 1 : -1; frame >= 0; --frame) {
+    flow_back(route, frame);
+    SYNC_ALL;
+  }
+
+  if (ITEM != 0) return;
   // From logits only rounding could make a loss negative.
-  const Outcome outcome = {exact ? ONE : fast_total, plan.from_logits && loss <= 0 ? 0 : loss, exact};
+  const Outcome outcome = {fast_total, plan.from_logits && loss <= 0 ? 0 : loss, exact};
   outcomes[index] = outcome;
 }
 

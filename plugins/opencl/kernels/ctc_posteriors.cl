@@ -74,7 +74,8 @@ KERNEL subtract_posteriors(CtcPlan plan, global const Sequence* sequences,
       Real sum = 0;
       for (int rank = positions[slot].slot_start; rank < positions[slot + 1].slot_start; ++rank) {
         const long cell = cells + positions[rank].sorted;
-        sum += paths_through(forward[cell], backward[cell], counted_twice, unit);
+        sum +=
+            fast ? paths_through(forward[cell], backward[cell], counted_twice, unit) : forward[cell].mantissa;
       }
       const Real posterior = sum / counted_twice.mantissa * per_total;
       of_labels += posterior;

@@ -66,6 +66,9 @@ typedef struct {
 /// by the total at the last frame would let rounding drift to 1e-5 over 20,000 frames.
 enum { kFramesPerAnchor = 16 };
 
+/// The digits of a weight's power on the exact route; see ctc_exact.cl.
+enum { kFloatDigits = 5, kDoubleDigits = 40 };
+
 enum { kInvalid, kInfeasible, kFeasible };
 
 typedef struct {

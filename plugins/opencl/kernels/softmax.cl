@@ -27,7 +27,8 @@ INLINE void write_results(int rule, Totals totals, Slice out, Slice a, Slice b, 
     FOR_SPAN(i, span) {
       const Vector y = read_slice(a, span, i, 0);
       const Vector y_grad = read_slice(b, span, i, 0);
-      write_slice(out, span, i, rule == kSoftmaxGrad ? y * (y_grad - sum) : y_grad - exp_of(y) * sum);
+      write_slice(out, span, i,
+                  rule == kSoftmaxGrad ? y * (unmasked(y, y_grad) - sum) : y_grad - exp_of(y) * sum);
     }
   } else {
     Vector scale = 1;
@@ -35,7 +36,10 @@ INLINE void write_results(int rule, Totals totals, Slice out, Slice a, Slice b, 
       scale =
           load_vector(b.buffer, b.start, b.lane_stride, span.slices > 0 ? span.slices : LANES, b.dtype, 0);
     }
-    write_softmax(out, a, span, shift, rule == kSoftmax ? scale / sum : sum == 0 ? scale * 0 : scale / sum);
+    write_softmax(out, a, span, shift,
+                  rule == kSoftmax ? scale / sum
+                  : sum == 0       ? unmasked(sum, scale) * 0
+                                   : scale / sum);
   }
 }
 

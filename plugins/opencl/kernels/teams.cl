@@ -95,6 +95,10 @@ typedef struct {
 /// What the terms of a sum are relative to. An infinite maximum would turn them into NaN.
 INLINE Vector shift_of(Vector max) { return max - max == 0 ? max : (Vector)0; }
 
+/// `grad`, but 0 where it is infinite and `weight` is 0. log(0) and sqrt(0) send such a gradient back to a
+/// masked element, where it has no influence.
+INLINE Vector unmasked(Vector weight, Vector grad) { return (weight == 0) & isinf(grad) ? (Vector)0 : grad; }
+
 /// The largest a and the sum of exp(a - largest); for a gradient, 0 and the sum of a * b or of b.
 INLINE Totals measure(int rule, Slice a, Slice b, Span span, Team team, local Vector* shared) {
   const bool exponential = rule < kSoftmaxGrad;
@@ -116,7 +120,8 @@ INLINE Totals measure(int rule, Slice a, Slice b, Span span, Team team, local Ve
       FOR_SPAN(i, block) sum += exp_of(read_slice(a, span, i, -INFINITY) - shift);
     } else {
       FOR_SPAN(i, block) {
-        sum += read_slice(b, span, i, 0) * (rule == kSoftmaxGrad ? read_slice(a, span, i, 0) : (Vector)1);
+        const Vector y = rule == kSoftmaxGrad ? read_slice(a, span, i, 0) : (Vector)1;
+        sum += unmasked(y, read_slice(b, span, i, 0)) * y;
       }
     }
     totals.sum += sum;

@@ -146,7 +146,7 @@ void ctc_loss(const Call& call) {
   plan.loss_stride = loss.strides[0];
   const Lattices sizes = place_lattices(given, batch);
 
-  // Every record has the size of two numbers, or of four.
+  // Every record but an exact state has the size of two numbers, or of four.
   const Long pair = batch.in_float64 ? 16 : 8;
   const Long walks = plan.batch * (1 + plan.with_grad);
   cl_mem sequences = call.upload(batch.sequences);
@@ -157,7 +157,8 @@ void ctc_loss(const Call& call) {
   cl_mem backward = call.scratch(sizes.label_states, pair);
   cl_mem blanks = call.scratch(sizes.blank_states, pair);
   cl_mem edges = call.scratch(walks * 2 * plan.most_frames, pair);
-  cl_mem exact_states = call.scratch(4 * std::ssize(sizes.positions), 2 * pair);
+  cl_mem exact_states = call.scratch(4 * std::ssize(sizes.positions),
+                                     8 * (1 + (batch.in_float64 ? kDoubleDigits : kFloatDigits)));
   cl_mem outcomes = call.scratch(plan.batch, 2 * pair);
 
   call.launch(batch.kernel("read_frames"), batch.frame_groups, plan, sequences, positions, buffer_of(scores),

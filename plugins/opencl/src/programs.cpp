@@ -32,7 +32,7 @@ Recipe recipe_of(Program program) {
       return {"softmax", {"exp.cl", "teams.cl", "softmax.cl"}};
     default:
       return {"CTC",
-              {"exp.cl", "teams.cl", "ctc_weights.cl", "ctc_exact.cl", "ctc_batch.cl", "ctc_frames.cl",
+              {"exp.cl", "teams.cl", "ctc_weights.cl", "ctc_batch.cl", "ctc_exact.cl", "ctc_frames.cl",
                "ctc_lattice.cl", "ctc_losses.cl", "ctc_posteriors.cl"}};
   }
 }

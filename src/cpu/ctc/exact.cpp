@@ -1,63 +1,133 @@
 #include "cpu/ctc/exact.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace sternway::cpu {
 
-ExactLattice::ExactLattice(std::span<const std::int32_t> slot_of_label, int slots, int blank_slot,
-                           int64_t frames, Emit emit)
-    : labels_(slot_of_label),
-      blank_slot_(blank_slot),
+bool has_path(const SlotTarget& target, int64_t frames,
+              const std::function<void(int64_t frame, std::span<char> masked)>& find_masked) {
+  using Bits = std::vector<std::uint64_t>;
+  const std::size_t count = target.labels.size();
+  const std::size_t words = count / 64 + 1;
+  const auto bit = [](std::size_t u) { return std::uint64_t{1} << u % 64; };
+  Bits all_labels(words);
+  Bits skips(words);
+  for (std::size_t u = 0; u < count; ++u) {
+    all_labels[u / 64] |= bit(u);
+    if (target.skips(u)) skips[u / 64] |= bit(u);
+  }
+
+  Bits blanks(words);
+  Bits labels(words);
+  Bits unmasked = all_labels;
+  std::vector<char> masked(static_cast<std::size_t>(target.slots));
+  std::vector<char> masked_before = masked;
+  InterruptMeter interrupts;
+  blanks[0] = 1;
+  for (int64_t frame = 0; frame < frames; ++frame) {
+    interrupts.add(std::ssize(target.labels) + target.slots);
+    find_masked(frame, masked);
+    if (masked != masked_before) {
+      unmasked = all_labels;
+      for (std::size_t u = 0; u < count; ++u) unmasked[u / 64] ^= masked[target.labels[u]] != 0 ? bit(u) : 0;
+      masked_before = masked;
+    }
+    std::uint64_t any = 0;
+    for (std::size_t w = words; w-- > 0;) {
+      const std::uint64_t left = labels[w] << 1 | (w > 0 ? labels[w - 1] >> 63 : 0);
+      labels[w] = (labels[w] | blanks[w] | (left & skips[w])) & unmasked[w];
+      blanks[w] = masked[target.blank] != 0 ? 0 : blanks[w] | left;
+      any |= labels[w] | blanks[w];
+    }
+    if (any == 0) return false;
+  }
+  return (blanks[count / 64] & bit(count)) != 0 ||
+         (count > 0 && (labels[(count - 1) / 64] & bit(count - 1)) != 0);
+}
+
+template <class C>
+ExactLattice<C>::ExactLattice(const SlotTarget& target, int64_t frames, ReadScores read_scores)
+    : target_(target),
+      positions_(target.labels.size() + 1),
       period_(static_cast<int64_t>(std::sqrt(static_cast<double>(frames))) + 1),
-      emit_(std::move(emit)),
-      emissions_(static_cast<std::size_t>(slots)),
-      posteriors_(emissions_.size()),
-      backward_(labels_.size() + 1) {
-  Frame states = backward_;
-  states.front().blank = backward_.back().blank = {0, 0};
+      read_scores_(std::move(read_scores)),
+      scores_(static_cast<std::size_t>(target.slots)),
+      emissions_(scores_.size()),
+      slot_posteriors_(scores_.size()),
+      shares_(period_ * positions_),
+      state_posteriors_(positions_) {
+  std::vector<States> states(positions_);
+  states.front().blank.set_to_exp(0);
   for (int64_t frame = 0; frame < frames; ++frame) {
     if (frame % period_ == 0) checkpoints_.push_back(states);
     advance(states, frame);
   }
-  total_ = states.back().blank + (labels_.empty() ? SplitLog() : states[labels_.size() - 1].label);
-}
-
-void ExactLattice::advance(Frame& states, int64_t frame) {
-  emit_(frame, emissions_);
-  for (std::size_t u = states.size(); u-- > 0;) {
-    States& here = states[u];
-    const SplitLog into_blank = here.blank + (u > 0 ? states[u - 1].label : SplitLog());
-    if (u < labels_.size())
-      here.label = (here.label + (skips(u) ? into_blank : here.blank)) * emission(labels_[u]);
-    here.blank = into_blank * emission(blank_slot_);
+  // Paths end in the last blank or the last label.
+  auto end = states.back().blank.as_sum();
+  if (positions_ > 1) {
+    end = Weight::add(end, states[positions_ - 2].label.as_sum());
+    state_posteriors_[positions_ - 2].label = end.share;
   }
+  state_posteriors_.back().blank = 1 - end.share;
+  total_.set_to_exp(0);
+  total_.set_to_product(end, total_);
 }
 
-std::span<const double> ExactLattice::posteriors(int64_t frame) {
-  if (pending_.empty()) {
-    Frame states = std::move(checkpoints_[static_cast<std::size_t>(frame / period_)]);
-    for (int64_t redone = frame - frame % period_; redone <= frame; ++redone) {
-      advance(states, redone);
-      pending_.push_back(states);
+template <class C>
+double ExactLattice<C>::log_total(std::span<const C> shifts) const {
+  Weight shifted = total_;
+  for (Weight factor{}; const C shift : shifts) {
+    factor.set_to_exp(-shift);
+    shifted.set_to_product(shifted.as_sum(), factor);
+  }
+  return shifted.logarithm();
+}
+
+template <class C>
+void ExactLattice<C>::advance(std::vector<States>& states, int64_t frame) {
+  interrupts_.add(static_cast<int64_t>(positions_ + scores_.size()) * 4 * Weight::kDigits);
+  read_scores_(frame, scores_);
+  for (std::size_t slot = 0; slot < scores_.size(); ++slot) emissions_[slot].set_to_exp(scores_[slot]);
+  ArrivalShares* const shares = &shares_[frame % period_ * positions_];
+  // From right to left, so that each state is read before it is overwritten.
+  for (std::size_t u = positions_; u-- > 0;) {
+    auto& [blank, label] = states[u];
+    const auto into_blank =
+        u > 0 ? Weight::add(blank.as_sum(), states[u - 1].label.as_sum()) : blank.as_sum();
+    shares[u] = {into_blank.share, 0};
+    if (u + 1 < positions_) {
+      const auto into_label = Weight::add(label.as_sum(), target_.skips(u) ? into_blank : blank.as_sum());
+      shares[u].into_label = into_label.share;
+      label.set_to_product(into_label, emissions_[target_.labels[u]]);
     }
+    blank.set_to_product(into_blank, emissions_[target_.blank]);
   }
-  const Frame& forward = pending_.back();
-  emit_(frame, emissions_);
-  std::fill(posteriors_.begin(), posteriors_.end(), 0.0);
-  SplitLog right;
-  for (std::size_t u = backward_.size(); u-- > 0;) {
-    States& here = backward_[u];
-    const SplitLog from_blank = here.blank + here.label;
-    const SplitLog from_label = here.label + right;
-    right = skips(u) ? from_blank : here.blank;
-    posteriors_[static_cast<std::size_t>(blank_slot_)] += (forward[u].blank * from_blank).share_of(total_);
-    here.blank = from_blank * emission(blank_slot_);
-    if (u == labels_.size()) continue;
-    posteriors_[static_cast<std::size_t>(labels_[u])] += (forward[u].label * from_label).share_of(total_);
-    here.label = from_label * emission(labels_[u]);
-  }
-  pending_.pop_back();
-  return posteriors_;
 }
+
+template <class C>
+std::span<const double> ExactLattice<C>::posteriors(int64_t frame) {
+  // The forward pass has left the shares of the last period; each earlier one is redone at its last frame.
+  if (frame / period_ + 1 < std::ssize(checkpoints_)) {
+    checkpoints_.pop_back();
+    for (int64_t redone = frame + 1 - period_; redone <= frame; ++redone)
+      advance(checkpoints_.back(), redone);
+  }
+  const ArrivalShares* const shares = &shares_[frame % period_ * positions_];
+  std::ranges::fill(slot_posteriors_, 0.0);
+  double from_right = 0;
+  for (std::size_t u = positions_; u-- > 0;) {
+    StatePosteriors& here = state_posteriors_[u];
+    slot_posteriors_[target_.blank] += here.blank;
+    if (u + 1 < positions_) slot_posteriors_[target_.labels[u]] += here.label;
+    double to_left = 0;
+    here = flow_back(here, shares[u], target_.skips(u), to_left);
+    here.label += std::exchange(from_right, to_left);
+  }
+  return slot_posteriors_;
+}
+
+template class ExactLattice<float>;
+template class ExactLattice<double>;
 
 }  // namespace sternway::cpu

@@ -11,6 +11,7 @@
 #include "cpu/simd/instruction_set.h"
 #include "rules/ctc/recursion.h"
 #include "rules/ctc/staging.h"
+#include "runtime/interrupt.h"
 #include "runtime/registry.h"
 
 namespace sternway::cpu {
@@ -31,7 +32,9 @@ C upstream_of(const View& view, int64_t index) {
 
 template <class T>
 void zero_frames(T* first, int64_t stride, int64_t begin, int64_t end, int64_t classes) {
+  InterruptMeter interrupts;
   for (int64_t frame = begin; frame < end; ++frame) {
+    interrupts.add(nanoseconds_for_rows(1, classes));
     std::memset(static_cast<void*>(first + frame * stride), 0, static_cast<std::size_t>(classes) * sizeof(T));
   }
 }
@@ -177,15 +180,20 @@ void scale_batch(const KernelCall& call, const View& saved, const View& grad) {
   const bool streams = saved.data() != grad.data() && is_streamed(grad.numel() * int64_t{sizeof(T)});
   const int64_t tasks = time_major ? from.frames : from.batch;
   const Work work{tasks, nanoseconds_to_copy(grad.numel() / tasks * int64_t{sizeof(T)})};
+  const int64_t rows_per_check = ceil_div(int64_t{1} << 20, from.classes);
   parallel_for(call.context, work, [&](int64_t item, std::byte* /*scratch*/) {
-    const int64_t index = time_major ? 0 : item;
-    const int64_t frame = time_major ? item : 0;
-    table.scale_rows({saved.data<const T>() + from.start(index) + frame * from.frame_stride,
-                      time_major ? from.sequence_stride : from.frame_stride,
-                      grad.data<T>() + to.start(index) + frame * to.frame_stride,
-                      time_major ? to.sequence_stride : to.frame_stride,
-                      time_major ? from.batch : from.capacity(index), from.classes, sequences + index, frame,
-                      time_major, streams});
+    const int64_t rows = time_major ? from.batch : from.capacity(item);
+    for (int64_t row = 0; row < rows; row += rows_per_check) {
+      if (row > 0) check_interrupt();
+      const int64_t index = time_major ? row : item;
+      const int64_t frame = time_major ? item : row;
+      table.scale_rows({saved.data<const T>() + from.start(index) + frame * from.frame_stride,
+                        time_major ? from.sequence_stride : from.frame_stride,
+                        grad.data<T>() + to.start(index) + frame * to.frame_stride,
+                        time_major ? to.sequence_stride : to.frame_stride,
+                        std::min(rows_per_check, rows - row), from.classes, sequences + index, frame,
+                        time_major, streams});
+    }
   });
 }
 

@@ -16,6 +16,15 @@ namespace sternway::cpu {
 namespace {
 
 template <class T>
+bool is_minus_infinity(T score) {
+  if constexpr (kIsHalf<T>) {
+    return score.bits == (std::is_same_v<T, Float16> ? 0xFC00 : 0xFF80);
+  } else {
+    return score == -INFINITY;
+  }
+}
+
+template <class T>
 CtcWorkspace<Compute<T>> workspace_of(const CtcSequence<T>& sequence, const CtcOptions& options,
                                       std::byte* block) {
   const CtcLoops<T>& table = loops<CtcLoopSet>();
@@ -44,6 +53,7 @@ class Solver {
     if (in_.grad != nullptr && !std::isfinite(loss)) {
       // All bits set is NaN in every floating type.
       for (int64_t frame = 0; frame < in_.frames; ++frame) {
+        interrupts_.add(nanoseconds_for_rows(1, in_.classes));
         std::memset(static_cast<void*>(grad_row(frame)), std::isnan(loss) ? 0xFF : 0,
                     static_cast<std::size_t>(in_.classes) * sizeof(T));
       }
@@ -72,15 +82,14 @@ class Solver {
     run_forward(route);
     if (has_nan(memory_.sums)) return NAN;
     const std::optional<double> log_total = turn(route);
-    const SplitLog total = log_total ? SplitLog{0, *log_total} : start_exact_route();
-    if (total.is_zero()) return impossible();
+    if (!log_total && !has_unmasked_path()) return impossible();
+    if (!log_total) start_exact_route();
     run_backward(route);
     const double normaliser = log_normaliser(false);
-    if (log_total || options_.from_logits || std::isnan(normaliser)) return normaliser - total.exact_value();
-    SplitLog shifts{0, 0};
-    for (int64_t frame = 0; frame < in_.frames; ++frame)
-      shifts = shifts * SplitLog::of(memory_.shifts[frame]);
-    return -(total * shifts).exact_value();
+    if (log_total) return normaliser - *log_total;
+    // Log-probabilities need no shifts, and huge ones would cancel only if they were taken out exactly.
+    if (!options_.from_logits) return std::isnan(normaliser) ? NAN : -exact_->log_total({});
+    return normaliser - exact_->log_total({memory_.shifts, static_cast<std::size_t>(in_.frames)});
   }
 
   void start_rows(const RowLoops<T>& softmax) {
@@ -111,8 +120,9 @@ class Solver {
   }
 
   /// The loss of a sequence with no path, which must not hide a NaN.
-  double impossible() const {
+  double impossible() {
     for (int64_t frame = 0; frame < in_.frames; ++frame) {
+      interrupts_.add(nanoseconds_for_rows(1, in_.classes));
       if (!loops_.is_sound(score_row(frame), in_.classes, options_.from_logits)) return NAN;
     }
     return INFINITY;
@@ -207,6 +217,7 @@ class Solver {
       const int64_t frame = first + step;
       LatticeTile<C> tile = tile_at(route, frame, keep ? step : 0, memory_.forward_states);
       if (keep) tile.kept = std::exchange(kept_end_, kept_end_ + route.kept_size(tile));
+      interrupts_.add(tile_nanoseconds_);
       if (!emit(route, tile, frame) || !route.forward(tile, step)) return false;
     }
     return true;
@@ -251,6 +262,7 @@ class Solver {
   bool backward_tile(Route& route, int64_t frame, int64_t step) {
     LatticeTile<C> tile = tile_at(route, frame, step, memory_.backward_states);
     tile.kept = kept_end_ -= route.kept_size(tile);
+    interrupts_.add(tile_nanoseconds_);
     if (exact_) {
       find_exact_posteriors(*exact_, frame);
     } else if (!route.backward(tile, slots_, frame, step)) {
@@ -264,22 +276,29 @@ class Solver {
     return true;
   }
 
-  /// Returns the weight of all paths.
-  SplitLog start_exact_route() {
-    const auto emit = [this](int64_t frame, std::span<SplitLog> emissions) {
-      const SplitLog shift = SplitLog::of(memory_.shifts[frame]);
-      for (std::size_t slot = 0; slot < emissions.size(); ++slot) {
-        const T* const score = score_row(frame) + (memory_.all_classes ? slot : memory_.class_of_slot[slot]);
-        emissions[slot] = SplitLog::of(loops_.value_of(score)) / shift;
-      }
-    };
-    return exact_
-        .emplace(std::span(memory_.slot_of_position, static_cast<std::size_t>(in_.label_count)), slots_,
-                 blank_slot_, in_.frames, emit)
-        .total();
+  SlotTarget slot_target() const {
+    return {{memory_.slot_of_position, static_cast<std::size_t>(in_.label_count)}, blank_slot_, slots_};
   }
 
-  void find_exact_posteriors(ExactLattice& exact, int64_t first) const {
+  const T* score_of(int64_t frame, std::size_t slot) const {
+    return score_row(frame) + (memory_.all_classes ? slot : memory_.class_of_slot[slot]);
+  }
+
+  bool has_unmasked_path() const {
+    return has_path(slot_target(), in_.frames, [&](int64_t frame, std::span<char> masked) {
+      for (std::size_t slot = 0; slot < masked.size(); ++slot)
+        masked[slot] = is_minus_infinity(*score_of(frame, slot));
+    });
+  }
+
+  void start_exact_route() {
+    exact_.emplace(slot_target(), in_.frames, [this](int64_t frame, std::span<double> scores) {
+      for (std::size_t slot = 0; slot < scores.size(); ++slot)
+        scores[slot] = loops_.value_of(score_of(frame, slot));
+    });
+  }
+
+  void find_exact_posteriors(ExactLattice<C>& exact, int64_t first) const {
     for (int lane = frames_from(first) - 1; lane >= 0; --lane) {
       C* posterior = memory_.posteriors_at(first, slots_) + lane;
       for (const double value : exact.posteriors(first + lane))
@@ -292,13 +311,16 @@ class Solver {
   const CtcSequence<T>& in_;
   const CtcOptions& options_;
   const int64_t blank_ = blank_index(options_, in_.classes);
+  const int64_t tile_nanoseconds_ =
+      lanes_ * (nanoseconds_for_rows(1, in_.classes) + 2 * in_.label_count + 30);
   CtcWorkspace<C> memory_;
   int slots_ = 0;
   int blank_slot_ = 0;
   C* kept_end_ = nullptr;
   /// Unless every class has a slot.
   std::optional<WholeRows<T>> rows_;
-  std::optional<ExactLattice> exact_;
+  std::optional<ExactLattice<C>> exact_;
+  InterruptMeter interrupts_;
 };
 
 }  // namespace

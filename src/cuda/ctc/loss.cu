@@ -72,7 +72,7 @@ void take_scratch(CtcPlan<C>& plan, Scratch& scratch, bool with_gradient, int64_
                 array(plan.label_states[1], kept, frames), array(plan.blank_states[0], kept, anchors),
                 array(plan.blank_states[1], kept, anchors),
                 array(plan.strip_edges, strip > plan.most_labels ? 0 : 8 * batch, frames),
-                array(plan.exact_states, positions, 4));
+                array(plan.exact_states, positions, 4), array(plan.exact_flows, kept, 2));
 }
 
 /// `scores` and `grad`, which may be null, have contiguous frames.

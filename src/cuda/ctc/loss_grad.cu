@@ -93,8 +93,10 @@ __global__ void __launch_bounds__(kThreads)
     C values[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) {
+      // A zero stays zero under an infinite or NaN factor too.
+      const C value = widen(packets[p].at[i]);
       values[i] =
-          (live >> i & 1) != 0 ? widen(packets[p].at[i]) * (i < in_first ? first.value : second.value) : 0;
+          (live >> i & 1) != 0 && value != 0 ? value * (i < in_first ? first.value : second.value) : 0;
     }
     store_packet(grad + origin, first_of(p), count, narrow_all<T>(values));
   }

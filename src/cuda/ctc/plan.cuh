@@ -9,6 +9,7 @@
 #include "cuda/device/packet.cuh"
 #include "rules/ctc/batch.h"
 #include "rules/ctc/recursion.h"
+#include "rules/exact_weight.h"
 
 namespace sternway::cuda {
 
@@ -88,6 +89,12 @@ struct FrameNorm {
   double log_sum;
 };
 
+/// One position on the exact route's way back, as `flow_back` leaves it.
+struct ExactFlow {
+  StatePosteriors own;
+  double to_left;
+};
+
 template <class C>
 struct CtcPlan {
   CtcOptions options;
@@ -125,7 +132,9 @@ struct CtcPlan {
   /// chunk, for the next strip. Null if no target needs a second strip.
   Weight<C>* strip_edges;
   /// [positions, 2 turns, 2 states]
-  SplitLog* exact_states;
+  ExactWeight<C>* exact_states;
+  /// [positions, 2 turns]; null without a gradient.
+  ExactFlow* exact_flows;
 
   STERNWAY_HOST_DEVICE int64_t anchors() const { return scores.frames / kFramesPerAnchor + 1; }
   /// Each is [chunked frames or anchors, slots or positions].

@@ -27,6 +27,13 @@ __device__ Compute<T> exp_for(Compute<T> x) {
 __device__ inline float log_of(float x) { return logf(x); }
 __device__ inline double log_of(double x) { return log(x); }
 
+/// `grad`, but 0 if it is infinite and `weight` is 0. log(0) and sqrt(0) send such a gradient back to a
+/// masked element, where it has no influence.
+template <class C>
+__device__ C unmasked(C weight, C grad) {
+  return weight == 0 && fabs(grad) == C{INFINITY} ? 0 : grad;
+}
+
 template <class C>
 struct Totals {
   C max = -INFINITY;
@@ -66,7 +73,7 @@ struct Softmax : Exponential<T> {
 
   __device__ Mapping<C> mapping(Totals<C> totals, C b) const {
     if (totals.max == C{INFINITY}) return {0, NAN};
-    return {totals.shift(), safe && totals.sum == 0 ? b * 0 : b / totals.sum};
+    return {totals.shift(), safe && totals.sum == 0 ? unmasked(totals.sum, b) * 0 : b / totals.sum};
   }
   __device__ static C result(C a, C /*b*/, Mapping<C> mapping) {
     return exp_for<T>(a - mapping.shift) * mapping.factor;
@@ -107,10 +114,10 @@ struct SoftmaxGrad {
   static constexpr bool kReduces = false;
 
   __device__ static T neutral() { return T{}; }
-  __device__ static C term(C a, C b, C /*shift*/) { return Log ? b : a * b; }
+  __device__ static C term(C a, C b, C /*shift*/) { return Log ? b : a * unmasked(a, b); }
   __device__ Mapping<C> mapping(Totals<C> totals, C /*b*/) const { return {0, totals.sum}; }
   __device__ static C result(C a, C b, Mapping<C> mapping) {
-    return Log ? b - exp_for<T>(a) * mapping.factor : a * (b - mapping.factor);
+    return Log ? b - exp_for<T>(a) * mapping.factor : a * (unmasked(a, b) - mapping.factor);
   }
 };
 

@@ -27,49 +27,30 @@ STERNWAY_HOST_DEVICE inline bool clears_floors(int64_t exponent, int64_t frames)
   return exponent > kEmissionFloor + 3 * frames + 256;
 }
 
-/// The exact route, for a sequence whose every path needs a score like -1e30: a logarithm in two parts, so
-/// that the ordinary scores in `fine` survive beside the huge ones in `coarse`. A frame's
-/// largest log-weight may be huge and on no path, so the shifts are put back in this form too, where they
-/// cancel.
-struct SplitLog {
-  double coarse = 0;
-  double fine = -INFINITY;
-  /// The bits of a float64 score that neither part can hold. They count for the loss, but decide nothing.
-  double rest = 0;
-
-  /// `coarse` keeps 32 bits, which makes its sums exact in any order.
-  STERNWAY_HOST_DEVICE static SplitLog of(double score) {
-    if (!(fabs(score) >= 0x1p20) || score == -INFINITY) return {0, score};
-    int exponent = 0;
-    const double fraction = frexp(score, &exponent);
-    const double coarse = ldexp(trunc(ldexp(fraction, 32)), exponent - 32);
-    return fabs(score) < 0x1p52 ? SplitLog{coarse, score - coarse} : SplitLog{coarse, 0, score - coarse};
-  }
-
-  STERNWAY_HOST_DEVICE double value() const { return coarse + fine; }
-  STERNWAY_HOST_DEVICE double exact_value() const { return coarse + (rest + fine); }
-  STERNWAY_HOST_DEVICE bool is_zero() const { return fine == -INFINITY || coarse == -INFINITY; }
-
-  STERNWAY_HOST_DEVICE friend SplitLog operator*(SplitLog a, SplitLog b) {
-    return {a.coarse + b.coarse, a.fine + b.fine, a.rest + b.rest};
-  }
-  STERNWAY_HOST_DEVICE friend SplitLog operator/(SplitLog a, SplitLog b) {
-    return {a.coarse - b.coarse, a.fine - b.fine, a.rest - b.rest};
-  }
-
-  STERNWAY_HOST_DEVICE friend SplitLog operator+(SplitLog a, SplitLog b) {
-    if (a.is_zero() || b.is_zero()) return a.is_zero() ? b : a;
-    const double lead = (a / b).value();
-    SplitLog sum = lead < 0 ? b : a;
-    sum.fine += log1p(exp(-fabs(lead)));
-    return sum;
-  }
-
-  /// This weight's share of `total`.
-  STERNWAY_HOST_DEVICE double share_of(SplitLog total) const {
-    return is_zero() ? 0 : exp(fmin((*this / total).value(), 0.0));
-  }
+/// What the exact route keeps of one position and frame: the share of each state's weight that came from the
+/// state before it. Posteriors flow back through these shares, so only the forward pass needs exact numbers.
+struct ArrivalShares {
+  /// Of s, that of l[u-1].
+  double into_blank;
+  /// Of l'[u], that of s or b[u].
+  double into_label;
 };
+
+/// The posteriors of b[u] and l[u] at one frame.
+struct StatePosteriors {
+  double blank;
+  double label;
+};
+
+/// One position's posteriors a frame earlier, without what l[u] gets from position u + 1. `to_left` is what
+/// l[u-1] gets from this one.
+STERNWAY_HOST_DEVICE inline StatePosteriors flow_back(StatePosteriors now, ArrivalShares shares, bool skips,
+                                                      double& to_left) {
+  const double arrived = now.label * shares.into_label;
+  const double through_sum = now.blank + (skips ? arrived : 0);
+  to_left = through_sum * shares.into_blank;
+  return {through_sum - to_left + (skips ? 0 : arrived), now.label - arrived};
+}
 
 /// A sequence's weight in the reduced loss.
 STERNWAY_HOST_DEVICE inline double loss_weight(const CtcOptions& options, int64_t batch, int64_t labels) {

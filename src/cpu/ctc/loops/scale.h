@@ -37,6 +37,17 @@ STERNWAY_INLINE void scale_row(const Source* source, T* target, int64_t count, C
   store_result(target + last, tail);
 }
 
+/// For an infinite or NaN factor, under which a zero stays zero: that element has no influence on the loss.
+template <class T>
+void scale_nonzero(const T* source, T* target, int64_t count, Compute<T> factor) {
+  for (int64_t at = 0; at < count; at += kLanesFor<T>) {
+    const int64_t lanes = min<int64_t>(count - at, kLanesFor<T>);
+    const auto values = lanes == kLanesFor<T> ? load(source + at) : load_partial(source + at, lanes);
+    const auto products = keep(values != 0, values * factor);
+    lanes == kLanesFor<T> ? store_result(target + at, products) : store_partial(target + at, products, lanes);
+  }
+}
+
 template <class T>
 void scale_rows(const ScaledRows<T>& given) {
   constexpr int64_t kAhead = 2048 / sizeof(T);
@@ -49,6 +60,8 @@ void scale_rows(const ScaledRows<T>& given) {
     T* const target = job.target + row * job.target_stride;
     if (job.frame + (job.across_sequences ? 0 : row) >= frames) {
       std::memset(static_cast<void*>(target), 0, static_cast<std::size_t>(count) * sizeof(T));
+    } else if (!__builtin_isfinite(factor)) {
+      scale_nonzero(source, target, count, factor);
     } else if (streams) {
       prefetch_shared_line(target, job.target_stride + count);
       scaled_stream(source, target, count, factor).write_up_to(count);

@@ -125,7 +125,8 @@ class SliceRule {
   template <class Load = WholeVector>
   STERNWAY_INLINE V argument(int64_t line, int64_t at, V shift, const Load& fetch = {}) const {
     if constexpr (Op == SliceOp::softmax_grad) {
-      return fetch(x(line, at)) * fetch(g(line, at));
+      const V weight = fetch(x(line, at));
+      return weight * unmasked(weight, fetch(g(line, at)));
     } else if constexpr (Op == SliceOp::log_softmax_grad) {
       return fetch(g(line, at));
     } else if constexpr (Op == SliceOp::logsumexp) {
@@ -158,7 +159,7 @@ class SliceRule {
       return {safe_ ? keep(sum != 0, 1 / sum) : 1 / sum, V{}};
     } else if constexpr (Op == SliceOp::logsumexp_grad) {
       return {keep(sum != 0, 1 / sum),
-              count == kLanesFor<T> ? load(g_ + first) : load_partial(g_ + first, count)};
+              unmasked(sum, count == kLanesFor<T> ? load(g_ + first) : load_partial(g_ + first, count))};
     } else {
       return {sum, V{}};
     }
@@ -176,7 +177,8 @@ class SliceRule {
       // Adding the factors first would round the logarithm away at a large offset.
       return (fetch(x(line, at)) + factors.first) - factors.second;
     } else if constexpr (Op == SliceOp::softmax_grad) {
-      return fetch(x(line, at)) * (fetch(g(line, at)) - factors.first);
+      const V weight = fetch(x(line, at));
+      return weight * (unmasked(weight, fetch(g(line, at))) - factors.first);
     } else {
       return fma(exp(fetch(x(line, at))), -factors.first, fetch(g(line, at)));
     }
@@ -218,6 +220,12 @@ class SliceRule {
   }
 
  private:
+  /// `grad`, but 0 where it is infinite and `weight` is 0. log(0) and sqrt(0) send such a gradient back to a
+  /// masked element, where it has no influence.
+  STERNWAY_INLINE static V unmasked(V weight, V grad) {
+    return (weight == 0) & (abs(grad) == kInfinity<Real>) ? V{} : grad;
+  }
+
   const T* x_;
   const T* g_;
   T* y_;
