@@ -1,8 +1,8 @@
 // ctc_loss, its fused gradient, and the scaling of that gradient.
 #include "base/dispatch.h"
 #include "ops/builtin.h"
-#include "ops/ctc_checks.h"
-#include "rules/ctc/batch.h"
+#include "ops/sequence_checks.h"
+#include "rules/sequences.h"
 
 namespace sternway {
 namespace {

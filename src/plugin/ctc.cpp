@@ -3,8 +3,8 @@
 
 #include "plugin/launch.h"
 #include "plugin/operators.h"
-#include "rules/ctc/batch.h"
 #include "rules/ctc/recursion.h"
+#include "rules/sequences.h"
 
 namespace sternway::plugin {
 namespace {
@@ -57,36 +57,31 @@ struct Batch {
       grad_starts[b] = grads.start(index);
       capacities[b] = scores.capacity(index);
       const int64_t length = scores.length(index, lengths);
-      invalid[b] = length < 0 || length > capacities[b] ? 1 : 0;
+      invalid[b] = is_valid_length(length, capacities[b]) ? 0 : 1;
       frames[b] = invalid[b] != 0 ? capacities[b] : length;
     }
   }
 
   void read_labels(const TargetLayout& targets, int64_t classes, int64_t blank) {
-    const auto count_of = [&](std::size_t b) {
-      const int64_t count = targets.length(static_cast<int64_t>(b));
-      return count < 0 || count > targets.capacity ? targets.capacity + 1 : count;
-    };
     int64_t total = 0;
-    for (std::size_t b = 0; b < frames.size(); ++b) total += count_of(b);
-    // With concatenated labels left over, no sequence can be sure which are its own.
-    const bool all_used = targets.padded || total >= targets.capacity;
+    for (int64_t sequence = 0; sequence < std::ssize(frames); ++sequence) total += targets.claimed(sequence);
     int64_t before = 0;
     for (std::size_t b = 0; b < frames.size(); ++b) {
-      const int64_t count = count_of(b);
+      const auto sequence = static_cast<int64_t>(b);
+      const int64_t count = targets.claimed(sequence);
       label_starts[b] = std::ssize(labels);
-      bool valid = invalid[b] == 0 && all_used && count <= targets.capacity - before;
+      bool valid = invalid[b] == 0 && targets.holds(sequence, before, total);
       if (valid && count > 0) {
-        const Integers own = targets.labels_of(static_cast<int64_t>(b), before);
+        const Integers own = targets.labels_of(sequence, before);
         for (int64_t i = 0; valid && i < count; ++i) {
-          valid = own[i] >= 0 && own[i] < classes && own[i] != blank;
+          valid = is_valid_label(own[i], classes, blank);
           labels.push_back(static_cast<std::int32_t>(own[i]));
         }
       }
       label_counts[b] = valid ? count : 0;
       invalid[b] = valid ? 0 : 1;
       labels.resize(static_cast<std::size_t>(label_starts[b] + label_counts[b]));
-      if (!targets.padded) before += count;
+      before += count;
     }
   }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cpu/search/loops/decode.h"
-#include "rules/ctc/batch.h"
+#include "rules/sequences.h"
 
 namespace sternway::search {
 

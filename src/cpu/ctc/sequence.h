@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "rules/ctc/batch.h"
+#include "rules/sequences.h"
 #include "sternway/context.h"
 
 namespace sternway::cpu {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "rules/ctc/batch.h"
+#include "rules/sequences.h"
 #include "sternway/context.h"
 
 namespace sternway::cuda {

@@ -7,9 +7,9 @@
 //   settle_losses      the losses, by the exact route where the fast one met its floors
 //   subtract_posteriors  corrects the gradient at each slot's class
 #include "cuda/device/packet.cuh"
-#include "rules/ctc/batch.h"
 #include "rules/ctc/recursion.h"
 #include "rules/exact_weight.h"
+#include "rules/sequences.h"
 
 namespace sternway::cuda {
 

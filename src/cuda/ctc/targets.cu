@@ -10,10 +10,7 @@ constexpr int kThreads = 256;
 __device__ int64_t labels_before(const TargetLayout& targets, int64_t index, int slot) {
   if (targets.splits != nullptr) return targets.splits[index];
   int64_t before = 0;
-  for (int64_t i = thread_index(); i < index; i += kThreads) {
-    const int64_t length = targets.length(i);
-    before += length < 0 || length > targets.capacity ? targets.capacity + 1 : length;
-  }
+  for (int64_t i = thread_index(); i < index; i += kThreads) before += targets.claimed(i);
   return reduce_group(before, kThreads, slot, int64_t{0}, Sum());
 }
 
@@ -53,10 +50,9 @@ __global__ void __launch_bounds__(kThreads) index_sequence(const __grid_constant
   const int64_t frames = plan.scores.length(index, plan.input_lengths);
   const int64_t count = targets.length(index);
   const int64_t before = targets.padded ? 0 : labels_before(targets, index, 0);
-  // With labels left over, no sequence can be sure which are its own.
-  const bool all_used = targets.padded || labels_before(targets, plan.scores.batch, 4) >= targets.capacity;
-  const bool frames_fit = frames >= 0 && frames <= capacity;
-  const bool labels_fit = all_used && count >= 0 && count <= targets.capacity - before;
+  const int64_t total = targets.padded ? 0 : labels_before(targets, plan.scores.batch, 4);
+  const bool frames_fit = is_valid_length(frames, capacity);
+  const bool labels_fit = targets.holds(index, before, total);
 
   Sequence sequence{};
   sequence.frames = frames_fit ? frames : capacity;
@@ -71,7 +67,7 @@ __global__ void __launch_bounds__(kThreads) index_sequence(const __grid_constant
   int repeats = 0;
   for (int u = thread_index(); u < sequence.labels; u += kThreads) {
     const int64_t label = labels[u];
-    bad += label < 0 || label >= plan.scores.classes || label == plan.blank ? 1 : 0;
+    bad += is_valid_label(label, plan.scores.classes, plan.blank) ? 0 : 1;
     repeats += u > 0 && label == labels[u - 1] ? 1 : 0;
   }
   bad = reduce_group(bad, kThreads, 1, 0, Sum());

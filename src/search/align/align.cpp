@@ -6,7 +6,7 @@
 
 #include "base/check.h"
 #include "base/host_memory.h"
-#include "ops/ctc_checks.h"
+#include "ops/sequence_checks.h"
 #include "search/align/search.h"
 #include "search/batch_scheduler.h"
 #include "tensor/tensor_data.h"

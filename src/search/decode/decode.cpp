@@ -8,7 +8,7 @@
 
 #include "base/check.h"
 #include "base/host_memory.h"
-#include "ops/ctc_checks.h"
+#include "ops/sequence_checks.h"
 #include "search/batch_scheduler.h"
 #include "search/decode/beam_search.h"
 #include "tensor/tensor_data.h"

@@ -1,4 +1,4 @@
-#include "ops/ctc_checks.h"
+#include "ops/sequence_checks.h"
 
 #include "base/check.h"
 #include "tensor/tensor_data.h"
@@ -30,7 +30,7 @@ void check_lengths(std::string_view op, const char* name, const Tensor& lengths,
   if (!readable(lengths)) return;
   const Integers values = integers_of(lengths.view());
   for (int64_t i = 0; i < batch; ++i) {
-    if (values[i] < 0 || values[i] > longest) {
+    if (!is_valid_length(values[i], longest)) {
       fail(op, name, '[', i, "] is ", values[i], ", but ", owner_name, " has shape ", owner.shape(),
            "; it must be from 0 to ", longest);
     }
@@ -61,15 +61,13 @@ void check_labels(std::string_view op, int64_t sequence, const Integers& labels,
   const int64_t classes = alphabet.classes;
   for (int64_t i = 0; i < count; ++i) {
     const int64_t label = labels[i];
-    if (label == alphabet.wildcard) continue;
-    if (label < 0 || label >= classes) {
-      fail(op, "targets[", sequence, "][", i, "] is ", label, ", but ", alphabet.scores_name, " has ",
-           classes, " classes; labels must be in [0, ", classes, ")");
-    }
+    if (is_valid_label(label, classes, alphabet.blank) || label == alphabet.wildcard) continue;
     if (label == alphabet.blank) {
       fail(op, "targets[", sequence, "][", i, "] is ", label,
            ", which is the blank; labels must differ from it");
     }
+    fail(op, "targets[", sequence, "][", i, "] is ", label, ", but ", alphabet.scores_name, " has ", classes,
+         " classes; labels must be in [0, ", classes, ")");
   }
 }
 

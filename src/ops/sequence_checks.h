@@ -1,10 +1,10 @@
 #pragma once
 
-// The argument checks that the CTC loss, the aligner and the decoders share.
+// The argument checks that the sequence losses, the aligner and the decoders share.
 #include <optional>
 #include <string_view>
 
-#include "rules/ctc/batch.h"
+#include "rules/sequences.h"
 #include "sternway/tensor.h"
 
 namespace sternway {

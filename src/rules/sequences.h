@@ -1,6 +1,7 @@
 #pragma once
 
-// The forms that CTC's arguments take, reduced to a start, a stride and a length per sequence.
+// Batches of scores and labels, in any of their forms, as a start, a stride and a length per sequence; and
+// which lengths and labels are valid.
 #include <algorithm>
 #include <span>
 
@@ -10,8 +11,20 @@
 
 namespace sternway {
 
-inline int64_t blank_index(const CtcOptions& options, int64_t classes) {
+/// `options.blank` counted from the front.
+template <class Options>
+int64_t blank_index(const Options& options, int64_t classes) {
   return options.blank < 0 ? options.blank + classes : options.blank;
+}
+
+/// A label is any class but the blank.
+STERNWAY_HOST_DEVICE inline bool is_valid_label(int64_t label, int64_t classes, int64_t blank) {
+  return label >= 0 && label < classes && label != blank;
+}
+
+/// A count of frames or labels must fit in the room that there is for them.
+STERNWAY_HOST_DEVICE inline bool is_valid_length(int64_t length, int64_t capacity) {
+  return length >= 0 && length <= capacity;
 }
 
 /// Strided int32 or int64 values; `data` is null when there are none.
@@ -98,6 +111,20 @@ struct TargetLayout {
   STERNWAY_HOST_DEVICE int64_t length(int64_t sequence) const {
     if (splits != nullptr) return splits[sequence + 1] - splits[sequence];
     return lengths.data != nullptr ? lengths[sequence] : capacity;
+  }
+
+  /// The labels that a sequence takes up. An invalid length takes more than there are, since it hides where
+  /// the concatenated labels of later sequences start.
+  STERNWAY_HOST_DEVICE int64_t claimed(int64_t sequence) const {
+    const int64_t count = length(sequence);
+    return is_valid_length(count, capacity) ? count : capacity + 1;
+  }
+
+  /// Whether a sequence's labels can be found, given what earlier sequences and all sequences have `claimed`.
+  /// With concatenated labels left over, no sequence can be sure which are its own.
+  STERNWAY_HOST_DEVICE bool holds(int64_t sequence, int64_t before, int64_t total) const {
+    if (padded) return is_valid_length(length(sequence), capacity);
+    return total >= capacity && is_valid_length(length(sequence), capacity - before);
   }
 
   /// `before` is the sum of the lengths of all earlier sequences.
