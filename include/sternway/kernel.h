@@ -1,47 +1,15 @@
 #pragma once
 
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
-#include <typeinfo>
 #include <vector>
 
+#include "sternway/attributes.h"
 #include "sternway/context.h"
 #include "sternway/view.h"
 
 namespace sternway {
-
-/// An operator's settings: a reference to any copyable value, which its rules and kernels read back with
-/// `as`.
-class Attributes {
- public:
-  Attributes() = default;
-  /// `value` must outlive this object. Make it in the call's own arguments, or keep `owned()` instead.
-  template <class T>
-  explicit Attributes(const T& value)
-      : value_(&value), type_(&typeid(T)), copy_([](const void* source) -> std::shared_ptr<const void> {
-          return std::make_shared<T>(*static_cast<const T*>(source));
-        }) {}
-
-  /// Throws TypeError unless the value is a `T`.
-  template <class T>
-  const T& as() const {
-    if (type_ == nullptr || *type_ != typeid(T)) throw_wrong_type(typeid(T));
-    return *static_cast<const T*>(value_);
-  }
-
-  /// Attributes that hold their own copy of the value.
-  Attributes owned() const;
-
- private:
-  [[noreturn]] void throw_wrong_type(const std::type_info& wanted) const;
-
-  const void* value_ = nullptr;
-  const std::type_info* type_ = nullptr;
-  std::shared_ptr<const void> (*copy_)(const void*) = nullptr;
-  std::shared_ptr<const void> owner_;
-};
 
 /// What a kernel gets. The arguments have passed the operator's checks, at least one output has elements, and
 /// an output overlaps an input only if it is that very view and the input is declared `in_place`.

@@ -47,6 +47,22 @@ struct Backward {
   std::span<Tensor> input_grads;
 };
 
+/// What an input holds, which decides what Python's numbers and lists become.
+enum class InputKind : std::uint8_t {
+  /// They get the dtype that NumPy gives them.
+  array,
+  /// Labels or lengths: int64, and ragged if the lists differ in length.
+  integers,
+  /// An upstream gradient. It gets the dtype and device of the first input that is not one, and in Python it
+  /// comes after that input.
+  gradient,
+  /// The same, but float32 unless that input is float64.
+  loss_gradient,
+};
+
+/// What Python's type stub promises about a result.
+enum class ResultLayout : std::uint8_t { unknown, dense, of_input };
+
 struct InputRule {
   std::string name;
   /// The gradient rule reads its elements.
@@ -62,6 +78,9 @@ struct InputRule {
   bool shape_only = false;
   /// Stands for any number of inputs; only for the last rule.
   bool repeated = false;
+  InputKind kind = InputKind::array;
+  /// In Python it is a keyword that follows the attributes.
+  bool keyword_only = false;
 };
 
 struct OutputRule {
@@ -70,6 +89,7 @@ struct OutputRule {
   bool saved = false;
   /// Stands for any number of outputs; only for the last rule.
   bool repeated = false;
+  ResultLayout layout = ResultLayout::unknown;
 };
 
 /// Everything about an operator that is the same on all back ends.
@@ -78,13 +98,27 @@ struct OperatorDefinition {
   std::string summary{};
   std::vector<InputRule> inputs{};
   std::vector<OutputRule> outputs{};
-  /// The names of the attributes, for `operators()` to show.
+  /// The names of the attributes, for `operators()` to show. They default to those of `attribute_rules`.
   std::vector<std::string> attributes{};
   void (*infer)(const Inference&) = nullptr;
   /// Without one, a `backward` that reaches the operator throws.
   void (*gradient)(const Backward&) = nullptr;
   /// The gradient rule takes a row-sparse gradient of a dense output as it is, instead of made dense.
   bool takes_sparse_gradients = false;
+  /// Without these, only C++ that knows the type of the attributes can pass them.
+  std::vector<AttributeRule> attribute_rules{};
+  /// The number of outputs, where the last one is repeated. It runs before any check of the inputs but their
+  /// number. Without it, a call has as many as its caller makes room for.
+  std::size_t (*count_outputs)(std::span<const Tensor> inputs, const Attributes&) = nullptr;
+  /// For an input that picks no kernel: the same values in a dtype that does, or else an undefined tensor.
+  Tensor (*promote)(const Tensor& input) = nullptr;
+  /// Roughly how many elements a call touches beyond one pass over its inputs, which are not checked yet.
+  /// Python keeps its lock during a short call.
+  double (*extra_work)(std::span<const Tensor> inputs, const Attributes&) = nullptr;
+  /// What follows the summary in Python's docstring.
+  std::string details{};
+  /// It serves the library itself, so the Python package has no function of its name.
+  bool internal = false;
 };
 
 namespace detail {
@@ -105,6 +139,17 @@ class Operator {
   /// `apply` for an operator with one output.
   Tensor operator()(std::initializer_list<Tensor> inputs, const Attributes& attributes = {},
                     const Tensor& out = {}) const;
+
+  /// `apply` for any number of outputs. `out` is empty, or holds a tensor or an undefined one for each.
+  TensorArray results(std::span<const Tensor> inputs, const Attributes& attributes,
+                      TensorArray out = {}) const;
+
+  /// The defaults with `values` in their place: `op.attributes({{"axis", 0}, {"safe", true}})`. Throws
+  /// TypeError for a name that is unknown, repeated or missing, or for a value of the wrong type.
+  Attributes attributes(const std::vector<NamedAttribute>& values = {}) const;
+
+  /// Checks a call and describes its results, without running it. The inputs may be on `kMeta`.
+  std::vector<OutputSpec> infer(std::span<const Tensor> inputs, const Attributes& attributes) const;
 
  private:
   const detail::OperatorEntry* entry_;

@@ -5,6 +5,7 @@
 
 #include "autograd/tape.h"
 #include "base/check.h"
+#include "base/host_memory.h"
 #include "base/overlap.h"
 #include "dispatch/define.h"
 #include "dispatch/round_trip.h"
@@ -19,50 +20,88 @@ namespace {
 using detail::rule_at;
 using detail::TensorAccess;
 
+/// `Tensor::view` for a tensor that is known to be defined; this one is inlined.
+const View& view_of(const Tensor& tensor) { return TensorAccess::data(tensor)->view; }
+
+template <class Rule>
+[[noreturn, gnu::cold]] void fail_count(const OperatorDefinition& op, const char* what,
+                                        const std::vector<Rule>& rules, std::size_t count) {
+  const Rule& last = rules.back();
+  if (last.repeated && count + 1 == rules.size())
+    fail(op.name, last.name, " is empty, but must hold at least one tensor");
+  fail(op.name, "it got ", count, ' ', what, ", but needs ", last.repeated ? "at least " : "", rules.size());
+}
+
 template <class Rule>
 void check_count(const OperatorDefinition& op, const char* what, const std::vector<Rule>& rules,
                  std::size_t count) {
-  if (rules.back().repeated ? count < rules.size() : count != rules.size()) {
-    fail(op.name, "it got ", count, ' ', what, ", but needs ", rules.back().repeated ? "at least " : "",
-         rules.size());
-  }
+  if (count != rules.size() && !(rules.back().repeated && count > rules.size()))
+    fail_count(op, what, rules, count);
 }
 
-/// The input that picks the kernel, after checking that the others are present and on its device.
-const Tensor& leading_input(const OperatorDefinition& op, std::span<const Tensor> inputs) {
-  const Tensor* leader = nullptr;
-  const InputRule* leader_rule = nullptr;
+std::size_t output_count(const OperatorDefinition& op, std::span<const Tensor> inputs,
+                         const Attributes& attributes) {
+  check_count(op, "inputs", op.inputs, inputs.size());
+  return op.count_outputs != nullptr ? op.count_outputs(inputs, attributes) : op.outputs.size();
+}
+
+/// "x", or "xs[2]" for a repeated input.
+std::string input_name(const OperatorDefinition& op, std::size_t index) {
+  const InputRule& rule = rule_at(op.inputs, index);
+  return rule.repeated ? join(rule.name, '[', index + 1 - op.inputs.size(), ']') : rule.name;
+}
+
+struct InputSurvey {
+  /// The input that picks the kernel.
+  std::size_t leader;
+  bool any_requires_grad;
+};
+
+/// Checks that the inputs are present and on one device.
+[[gnu::always_inline]] inline InputSurvey survey(const OperatorDefinition& op,
+                                                 std::span<const Tensor> inputs) {
+  InputSurvey found{inputs.size(), false};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const InputRule& rule = rule_at(op.inputs, i);
-    if (!inputs[i].defined()) {
-      if (!rule.optional) fail(op.name, rule.name, " is missing");
-    } else if (rule.shape_only) {
-      continue;
-    } else if (leader == nullptr) {
-      leader = &inputs[i];
-      leader_rule = &rule;
-    } else if (const Device device = inputs[i].device();
-               device != leader->device() && !(rule.may_be_on_host && device == kCpu)) {
-      fail(op.name, rule.name, " is on ", device, ", but ", leader_rule->name, " is on ", leader->device(),
-           "; they must be on one device");
+    const detail::TensorData* const data = TensorAccess::data(inputs[i]).get();
+    if (data == nullptr && !rule.optional) fail(op.name, input_name(op, i), " is missing");
+    if (data == nullptr || rule.shape_only) continue;
+    found.any_requires_grad = found.any_requires_grad || data->is_leaf || data->node;
+    if (found.leader == inputs.size()) {
+      found.leader = i;
+    } else if (const Device device = data->view.device, wanted = view_of(inputs[found.leader]).device;
+               device != wanted && !(rule.may_be_on_host && device == kCpu)) {
+      fail(op.name, rule.name, " is on ", device, ", but ", rule_at(op.inputs, found.leader).name, " is on ",
+           wanted, "; they must be on one device");
     }
   }
-  if (leader == nullptr) fail(op.name, "it needs at least one input with elements");
-  return *leader;
+  if (found.leader == inputs.size()) fail(op.name, "it needs at least one input with elements");
+  return found;
 }
 
-/// Null on `kMeta`, which accepts whatever some real back end does, and for a round trip through the CPU.
-Kernel kernel_for(const detail::OperatorEntry& entry, const Tensor& leader) {
+/// For a call that has no kernel on its own device. `kMeta` accepts whatever some real back end does, and a
+/// plug-in's call may go through the CPU; then this is empty. Otherwise it gives promoted inputs, or throws.
+TensorArray promoted_inputs(const detail::OperatorEntry& entry, std::span<const Tensor> inputs,
+                            std::size_t leading) {
+  const Tensor& leader = inputs[leading];
   const Backend backend = leader.device().backend;
-  const auto find = [&](Backend on) { return entry.find(on, leader.layout(), leader.dtype()); };
-  if (const Kernel kernel = find(backend)) return kernel;
-  if (backend == Backend::meta) {
-    for (std::size_t other = 0; other < backend_count(); ++other) {
-      if (find(static_cast<Backend>(other)) != nullptr) return nullptr;
-    }
+  for (std::size_t other = 0; backend == Backend::meta && other < backend_count(); ++other) {
+    if (entry.find(static_cast<Backend>(other), leader.layout(), leader.dtype()) != nullptr) return {};
   }
-  if (may_round_trip(entry, leader)) return nullptr;
-  entry.fail_for_missing_kernel(backend, leader.layout(), leader.dtype());
+  if (may_round_trip(entry, leader)) return {};
+  TensorArray promoted(inputs.begin(), inputs.end());
+  promoted[leading] = entry.definition->promote != nullptr ? entry.definition->promote(leader) : Tensor();
+  if (!promoted[leading].defined() || promoted[leading].dtype() == leader.dtype())
+    entry.fail_for_missing_kernel(backend, leader.layout(), leader.dtype());
+  return promoted;
+}
+
+void check_layout_fits(std::string_view op, const OutputSpec& spec) {
+  const Tensor& model = spec.layout_of;
+  if (TensorAccess::structure(model) && (spec.shape.empty() || spec.shape[0] != model.shape()[0])) {
+    fail(op, "a result of shape ", spec.shape, " cannot take the layout of a value with ", model.shape()[0],
+         " rows");
+  }
 }
 
 void check_outs_apart(std::string_view op, std::span<const Tensor> outs, Device device) {
@@ -77,12 +116,19 @@ void check_outs_apart(std::string_view op, std::span<const Tensor> outs, Device 
 }
 
 /// Whether a kernel that writes straight into output `index` could spoil an input before reading it.
-bool needs_temporary(const OperatorDefinition& op, std::span<const View> inputs, const View& out,
+bool needs_temporary(const OperatorDefinition& op, std::span<const Tensor> inputs, const Tensor& out,
                      std::size_t index) {
+  const detail::TensorData& target = *TensorAccess::data(out);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const detail::TensorData* const source = TensorAccess::data(inputs[i]).get();
+    if (source == nullptr) continue;
+    // Two of the library's own allocations never overlap.
+    const bool apart = source->storage != target.storage && source->storage->allocator != nullptr &&
+                       target.storage->allocator != nullptr;
+    if (apart || !may_overlap(source->view, target.view)) continue;
     const InputRule& rule = rule_at(op.inputs, i);
-    if (!inputs[i].defined || rule.shape_only || !may_overlap(inputs[i], out)) continue;
-    if (!(rule.in_place && index == 0 && same_elements(inputs[i], out))) return true;
+    if (!rule.shape_only && !(rule.in_place && index == 0 && same_elements(source->view, target.view)))
+      return true;
   }
   return false;
 }
@@ -101,166 +147,88 @@ void naming_failures(std::string_view op, const Work& work) {
   }
 }
 
-void run_kernel(const OperatorDefinition& op, Kernel kernel, const Context& context,
-                std::span<const Tensor> inputs, const Attributes& attributes,
-                std::span<const OutputSpec> specs, std::span<const Tensor> given,
-                std::span<const Tensor> results) {
-  const SmallVector<View, 6> input_views(inputs.size(),
-                                         [&](std::size_t i) { return detail::kernel_view(inputs[i]); });
-  std::vector<std::pair<std::size_t, Tensor>> temporaries;
-  bool has_work = false;
-  const SmallVector<View, 4> output_views(results.size(), [&](std::size_t i) {
-    View view = detail::kernel_view(results[i]);
-    if (!view.defined) view.shape = specs[i].shape;
-    has_work = has_work || (view.defined && view.numel() > 0);
-    if (view.defined && given[i].defined() && needs_temporary(op, input_views.span(), view, i)) {
-      const Tensor temporary = detail::allocate(op.name, context, view.shape, view.dtype);
-      view = detail::kernel_view(
-          temporaries.emplace_back(i, detail::with_layout_of(temporary, results[i])).second);
+/// The view that a kernel gets of `values`, with the splits or rows of `model`.
+View kernel_view(const Tensor& values, const Tensor& model) {
+  return TensorAccess::structure(model) ? detail::kernel_view(detail::with_layout_of(values, model))
+                                        : view_of(values);
+}
+
+/// One call whose arguments have passed their checks.
+struct CheckedCall {
+  /// Where the kernel writes output `index`.
+  const Tensor& target(std::size_t index) const {
+    return fresh[index].defined() ? fresh[index] : outs[index];
+  }
+
+  void run_kernel(Kernel kernel) const {
+    const SmallVector<View, 6> input_views(inputs.size(), [&](std::size_t i) {
+      return inputs[i].defined() ? kernel_view(inputs[i], inputs[i]) : View{.defined = false};
+    });
+    bool has_work = false;
+    const SmallVector<View, 4> output_views(outs.size(), [&](std::size_t i) {
+      if (!specs[i].needed) return View{.shape = specs[i].shape, .defined = false};
+      has_work = has_work || specs[i].shape.product() > 0;
+      return kernel_view(target(i), specs[i].layout_of);
+    });
+    if (has_work)
+      run_profiled(op.name, kernel, {context, input_views.span(), output_views.span(), attributes});
+  }
+
+  [[gnu::cold]] void run_on_cpu(const Operator& self) const {
+    TensorArray targets(outs.size());
+    for (std::size_t i = 0; i < outs.size(); ++i) targets[i] = specs[i].needed ? target(i) : Tensor();
+    round_trip(self, context, inputs, attributes, targets);
+  }
+
+  void copy_temporaries() const {
+    for (std::size_t i = 0; i < outs.size(); ++i) {
+      if (fresh[i].defined() && outs[i].defined() && view_of(outs[i]).numel() > 0)
+        copy_view(context, view_of(fresh[i]), view_of(outs[i]));
     }
-    return view;
-  });
-  if (!has_work) return;
-  naming_failures(op.name, [&] {
-    run_profiled(op.name, kernel, {context, input_views.span(), output_views.span(), attributes});
-    for (const auto& [index, temporary] : temporaries)
-      copy_view(context, temporary.view(), results[index].view());
-  });
-}
-
-/// The elements of a dense tensor that the tape has nothing to do with; null for any other.
-const detail::TensorData* plain_data(const Tensor& tensor) {
-  const detail::TensorData* const data = TensorAccess::data(tensor).get();
-  return data != nullptr && !TensorAccess::structure(tensor) && !data->is_leaf && !data->node ? data
-                                                                                              : nullptr;
-}
-
-/// Whether a kernel can write `target` while it reads `source`.
-bool can_write_beside(const detail::TensorData& target, const detail::TensorData& source,
-                      const InputRule& rule) {
-  // Two of the library's own allocations never overlap.
-  const bool apart = source.storage != target.storage && source.storage->allocator != nullptr &&
-                     target.storage->allocator != nullptr;
-  return apart || !may_overlap(source.view, target.view) ||
-         (rule.in_place && same_elements(source.view, target.view));
-}
-
-/// A short cut for the call of an inner loop: dense inputs and a new or contiguous result on one built-in
-/// device, with no tape and no temporary. False, with nothing done, for any other call, whose errors
-/// `apply_in_full` finds.
-bool try_plain_call(const detail::OperatorEntry& entry, std::span<const Tensor> inputs,
-                    const Attributes& attributes, Tensor& out) {
-  constexpr std::size_t kMostInputs = 4;
-  const OperatorDefinition& op = *entry.definition;
-  if (inputs.size() > kMostInputs || op.inputs[0].shape_only || !inputs[0].defined()) return false;
-  const View& first = TensorAccess::data(inputs[0])->view;
-  const detail::TensorData* const target = plain_data(out);
-  if (out.defined() && (target == nullptr || target->view.device != first.device ||
-                        !target->storage->writable || !target->view.is_contiguous())) {
-    return false;
   }
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const detail::TensorData* const source = plain_data(inputs[i]);
-    if (source == nullptr || source->view.device != first.device) return false;
-    if (target != nullptr && !can_write_beside(*target, *source, rule_at(op.inputs, i))) return false;
-  }
-  const Kernel kernel = entry.find(first.device.backend, Layout::dense, first.dtype);
-  if (kernel == nullptr || is_plugin(first.device.backend)) return false;
-  OutputSpec spec;
-  op.infer({op.name, inputs, attributes, {&spec, 1}});
-  if (!spec.needed || spec.layout_of.defined()) return false;
-  if (target != nullptr && (spec.dtype != target->view.dtype || spec.shape != target->view.shape))
-    return false;
 
-  const Context context = current_context(first.device);
-  Tensor fresh = target == nullptr ? detail::allocate(op.name, context, spec.shape, spec.dtype) : Tensor();
-  const View& output = (target == nullptr ? TensorAccess::data(fresh).get() : target)->view;
-  if (output.numel() == 0) return false;
-  const SmallVector<View, kMostInputs> copies(
-      inputs.size() > 1 ? inputs.size() : 0,
-      [&](std::size_t i) -> const View& { return TensorAccess::data(inputs[i])->view; });
-  naming_failures(op.name, [&] {
-    run_profiled(
-        op.name, kernel,
-        {context, inputs.size() > 1 ? copies.span() : std::span(&first, 1), {&output, 1}, attributes});
-  });
-  if (target == nullptr) {
-    out = std::move(fresh);
-  } else {
-    detail::Watch::report_write(*target);
-  }
-  return true;
-}
-
-[[gnu::noinline]] void apply_in_full(const detail::OperatorEntry& entry, std::span<const Tensor> inputs,
-                                     const Attributes& attributes, std::span<Tensor> outputs) {
-  const OperatorDefinition& op = *entry.definition;
-  const Tensor& leader = leading_input(op, inputs);
-  const Kernel kernel = kernel_for(entry, leader);
-  SmallVector<OutputSpec, 2> spec_storage(outputs.size(), [](std::size_t) { return OutputSpec(); });
-  const auto specs = spec_storage.span();
-  op.infer({op.name, inputs, attributes, specs});
-
-  const Context context = current_context(leader.device());
-  const SmallVector<Tensor, 2> result_storage(outputs.size(), [&](std::size_t i) {
-    const OutputSpec& spec = specs[i];
-    if (!spec.needed) return Tensor();
-    const Tensor& model = spec.layout_of;
-    if (model.defined() && model.layout() != Layout::dense &&
-        (spec.shape.empty() || spec.shape[0] != model.shape()[0])) {
-      fail(op.name, "a result of shape ", spec.shape, " cannot take the layout of a value with ",
-           model.shape()[0], " rows");
+  /// Whatever produced the old contents of an `out` no longer describes it.
+  void mark_outs_modified() const {
+    for (std::size_t i = 0; i < outs.size(); ++i) {
+      if (!outs[i].defined() || !specs[i].needed) continue;
+      detail::Watch::report_write(*TensorAccess::data(outs[i]));
+      TensorAccess::data(outs[i])->node.reset();
     }
-    if (outputs[i].defined()) check_out(op.name, outputs[i], spec, context.device);
-    return detail::with_layout_of(
-        outputs[i].defined() ? outputs[i] : detail::allocate(op.name, context, spec.shape, spec.dtype),
-        model);
-  });
-  const auto results = result_storage.span();
+  }
 
-  if (outputs.size() > 1) check_outs_apart(op.name, outputs, context.device);
-  const auto node = detail::begin_node(op, inputs, attributes);
-  bool done = kernel != nullptr || context.device == kMeta;
-  try {
-    if (kernel != nullptr) run_kernel(op, kernel, context, inputs, attributes, specs, outputs, results);
-  } catch (const UnservedCall& refusal) {
-    if (!may_round_trip(entry, leader)) fail<TypeError>(op.name, refusal.what());
-    done = false;
-  }
-  if (!done)
-    naming_failures(op.name, [&] { round_trip(Operator(entry), context, inputs, attributes, results); });
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].defined() && results[i].defined()) {
-      // Whatever produced the old contents no longer describes the tensor.
-      outputs[i].mark_modified();
-      TensorAccess::data(outputs[i])->node.reset();
-    }
-    outputs[i] = results[i];
-  }
-  if (node) detail::finish_node(node, results);
-}
+  const OperatorDefinition& op;
+  const Context& context;
+  std::span<const Tensor> inputs;
+  const Attributes& attributes;
+  std::span<const OutputSpec> specs;
+  /// What the caller gave for each output, if anything.
+  std::span<const Tensor> outs;
+  /// A new result, or a temporary for an `out` that overlaps an input, or neither.
+  std::span<const Tensor> fresh;
+};
 
 }  // namespace
 
 void check_out(std::string_view op, const Tensor& out, const OutputSpec& spec, Device device) {
-  const View& view = out.view();
+  const detail::TensorData& data = *TensorAccess::data(out);
+  const View& view = data.view;
   if (view.shape != spec.shape)
     fail(op, "out has shape ", view.shape, ", but the result has shape ", spec.shape);
   if (view.dtype != spec.dtype)
     fail<TypeError>(op, "out has dtype ", view.dtype, ", but the result is ", spec.dtype);
   if (view.device != device) fail(op, "out is on ", view.device, ", but the result is on ", device);
-  if (!out.writable()) fail(op, "out is read-only");
-  if (may_overlap_itself(view)) {
+  if (!data.storage->writable) fail(op, "out is read-only");
+  if (!view.is_contiguous() && may_overlap_itself(view)) {
     fail(op, "out has strides ", view.strides, " on shape ", view.shape,
          ", but its elements must not overlap");
   }
   // A dense `out` can take a ragged result's values, but a row-sparse one's would pass for the rows it stands
   // for.
   const bool sparse = spec.layout_of.defined() && spec.layout_of.layout() == Layout::selected_rows;
-  if ((sparse || out.layout() != Layout::dense) && !detail::same_layout(out, spec.layout_of)) {
+  if ((sparse || TensorAccess::structure(out)) && !detail::same_layout(out, spec.layout_of)) {
     fail(op, "out is ", out.layout(), ", but does not have the splits or rows of the result");
   }
-  if (TensorAccess::data(out)->is_leaf && detail::is_recording()) {
+  if (data.is_leaf && detail::is_recording()) {
     fail(op, "out requires a gradient, so it cannot be overwritten while the tape records; detach it first");
   }
 }
@@ -270,10 +238,89 @@ const OperatorDefinition& Operator::definition() const { return *entry_->definit
 void Operator::apply(std::span<const Tensor> inputs, const Attributes& attributes,
                      std::span<Tensor> outputs) const {
   const OperatorDefinition& op = definition();
-  check_count(op, "inputs", op.inputs, inputs.size());
-  check_count(op, "outputs", op.outputs, outputs.size());
-  if (outputs.size() == 1 && try_plain_call(*entry_, inputs, attributes, outputs[0])) return;
-  apply_in_full(*entry_, inputs, attributes, outputs);
+  if (const std::size_t count = output_count(op, inputs, attributes); count != outputs.size()) {
+    if (op.count_outputs != nullptr)
+      fail(op.name, "out holds ", outputs.size(), " tensors, but there are ", count, ' ',
+           op.outputs.back().name);
+    check_count(op, "outputs", op.outputs, outputs.size());
+  }
+  const auto [leading, any_requires_grad] = survey(op, inputs);
+  const Tensor& leader = inputs[leading];
+  const Device device = view_of(leader).device;
+  const auto& structure = TensorAccess::structure(leader);
+  const Kernel kernel =
+      entry_->find(device.backend, structure ? structure->layout : Layout::dense, view_of(leader).dtype);
+  if (kernel == nullptr) {
+    const TensorArray promoted = promoted_inputs(*entry_, inputs, leading);
+    if (!promoted.empty()) return apply(promoted, attributes, outputs);
+  }
+
+  SmallVector<OutputSpec, 2> spec_storage(outputs.size(), [](std::size_t) { return OutputSpec{}; });
+  const auto specs = spec_storage.span();
+  op.infer({op.name, inputs, attributes, specs});
+
+  const Context context = current_context(device);
+  SmallVector<Tensor, 2> fresh(outputs.size(), [&](std::size_t i) {
+    const OutputSpec& spec = specs[i];
+    if (!spec.needed) return Tensor();
+    check_layout_fits(op.name, spec);
+    if (outputs[i].defined()) {
+      check_out(op.name, outputs[i], spec, device);
+      if (kernel == nullptr || !needs_temporary(op, inputs, outputs[i], i)) return Tensor();
+    }
+    return detail::allocate(op.name, context, spec.shape, spec.dtype);
+  });
+  if (outputs.size() > 1) check_outs_apart(op.name, outputs, device);
+
+  const auto node = any_requires_grad ? detail::begin_node(op, inputs, attributes) : nullptr;
+  const CheckedCall call{op, context, inputs, attributes, specs, outputs, fresh.span()};
+  try {
+    naming_failures(op.name, [&] {
+      if (kernel == nullptr) return device == kMeta ? void() : call.run_on_cpu(*this);
+      try {
+        call.run_kernel(kernel);
+      } catch (const UnservedCall&) {
+        if (!may_round_trip(*entry_, leader)) throw;
+        call.run_on_cpu(*this);
+      }
+      call.copy_temporaries();
+    });
+  } catch (const UnservedCall& refusal) {
+    fail<TypeError>(op.name, refusal.what());
+  } catch (...) {
+    call.mark_outs_modified();  // the kernel may have stopped part-way
+    throw;
+  }
+  call.mark_outs_modified();
+
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].defined() || !specs[i].needed) outputs[i] = std::move(fresh.span()[i]);
+    if (TensorAccess::structure(specs[i].layout_of) && specs[i].needed)
+      outputs[i] = detail::with_layout_of(outputs[i], specs[i].layout_of);
+  }
+  if (node) detail::finish_node(node, outputs);
+}
+
+TensorArray Operator::results(std::span<const Tensor> inputs, const Attributes& attributes,
+                              TensorArray out) const try {
+  if (out.empty()) out.resize(output_count(definition(), inputs, attributes));
+  apply(inputs, attributes, out);
+  return out;
+} catch (...) {
+  rethrow_naming_memory(definition().name);
+}
+
+std::vector<OutputSpec> Operator::infer(std::span<const Tensor> inputs, const Attributes& attributes) const {
+  const OperatorDefinition& op = definition();
+  std::vector<OutputSpec> specs(output_count(op, inputs, attributes));
+  const std::size_t leading = survey(op, inputs).leader;
+  const Tensor& leader = inputs[leading];
+  if (entry_->find(leader.device().backend, leader.layout(), leader.dtype()) == nullptr) {
+    const TensorArray promoted = promoted_inputs(*entry_, inputs, leading);
+    if (!promoted.empty()) return infer(promoted, attributes);
+  }
+  op.infer({op.name, inputs, attributes, specs});
+  return specs;
 }
 
 Tensor Operator::operator()(std::initializer_list<Tensor> inputs, const Attributes& attributes,
@@ -294,6 +341,15 @@ Operator define(Registry& registry, OperatorDefinition definition) {
   }
   if (repeats_early(definition.inputs) || repeats_early(definition.outputs)) {
     fail("register_operator", "'", name, "' may repeat only its last input and its last output");
+  }
+  const bool named = !definition.attributes.empty();
+  Attributes defaults;
+  for (const AttributeRule& rule : definition.attribute_rules) {
+    if (rule.field == nullptr) fail("register_operator", "'", name, "' needs a field for ", rule.name);
+    const AttributeSlot slot = rule.field(defaults);
+    if (const auto* choice = std::get_if<std::uint8_t*>(&slot); choice && **choice >= rule.choices.size())
+      fail("register_operator", "'", name, "' needs choices for ", rule.name, " that include its default");
+    if (!named) definition.attributes.push_back(rule.name);
   }
   return Operator(registry.add_operator(name, std::make_shared<OperatorDefinition>(std::move(definition))));
 }

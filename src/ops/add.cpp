@@ -21,7 +21,8 @@ void define_sums(Registry& registry) {
                     .inputs = {{.name = "a"}, {.name = "b"}},
                     .outputs = {{.name = "out"}},
                     .infer = infer_add,
-                    .gradient = gradient});
+                    .gradient = gradient,
+                    .internal = true});
   define_sum_rows(registry);
 }
 

@@ -16,13 +16,14 @@ void gradient(const Backward& call) {
 
 void define_cast(Registry& registry) {
   define(registry, {.name = "cast",
-                    .summary = "Converts to another dtype.",
+                    .summary = "Converts, rounding once to nearest even.",
                     .inputs = {{.name = "x", .in_place = true}},
-                    .outputs = {{.name = "out"}},
-                    .attributes = {"dtype"},
+                    .outputs = {{.name = "out", .layout = ResultLayout::of_input}},
                     .infer = infer_cast,
                     .gradient = gradient,
-                    .takes_sparse_gradients = true});
+                    .takes_sparse_gradients = true,
+                    .attribute_rules = {{.name = "dtype", .field = whole<DType>, .required = true}},
+                    .details = "To an integer it truncates and saturates; NaN gives 0."});
 }
 
 Tensor cast(const Tensor& x, DType dtype, const Tensor& out) {

@@ -2,7 +2,6 @@
 #include "base/dispatch.h"
 #include "ops/builtin.h"
 #include "ops/sequence_checks.h"
-#include "rules/sequences.h"
 
 namespace sternway {
 namespace {
@@ -65,37 +64,72 @@ void gradient(const Backward& call) {
                                   .grad;
 }
 
+/// A bound on the cells of the lattices.
+double lattice_cells(std::span<const Tensor> inputs, const Attributes& /*attributes*/) {
+  const Dims& shape = inputs[kLogits].shape();
+  return static_cast<double>(shape.product(0, shape.size() - 1)) *
+         static_cast<double>(inputs[kTargets].numel());
+}
+
+InputRule lengths(std::string name) {
+  return {.name = std::move(name),
+          .saved = true,
+          .optional = true,
+          .may_be_on_host = true,
+          .kind = InputKind::integers};
+}
+
 }  // namespace
 
 void define_ctc(Registry& registry) {
   OperatorDefinition definition{
       .name = "ctc_loss",
-      .summary = "The connectionist temporal classification loss.",
+      .summary = "Minus the log-probability of each target, by connectionist temporal classification.",
       .inputs = {{.name = "logits", .saved = true},
-                 {.name = "targets", .saved = true, .may_be_on_host = true},
-                 {.name = "input_lengths", .saved = true, .optional = true, .may_be_on_host = true},
-                 {.name = "target_lengths", .saved = true, .optional = true, .may_be_on_host = true}},
-      .outputs = {{.name = "loss"}},
-      .attributes = {"blank", "reduction", "from_logits", "batch_first", "zero_infinity", "norm_by_times"},
+                 {.name = "targets", .saved = true, .may_be_on_host = true, .kind = InputKind::integers},
+                 lengths("input_lengths"),
+                 lengths("target_lengths")},
+      .outputs = {{.name = "loss", .layout = ResultLayout::dense}},
       .infer = infer_ctc_loss,
-      .gradient = gradient};
+      .gradient = gradient,
+      .attribute_rules = {{.name = "blank", .field = member<&CtcOptions::blank>, .keyword_only = true},
+                          {.name = "reduction",
+                           .field = member<&CtcOptions::reduction>,
+                           .choices = {"none", "sum", "mean"}},
+                          {.name = "from_logits", .field = member<&CtcOptions::from_logits>},
+                          {.name = "batch_first", .field = member<&CtcOptions::batch_first>},
+                          {.name = "zero_infinity", .field = member<&CtcOptions::zero_infinity>},
+                          {.name = "norm_by_times", .field = member<&CtcOptions::norm_by_times>}},
+      .extra_work = lattice_cells,
+      .details =
+          "`logits` is [T, B, V], or [B, T, V] with `batch_first`, or Ragged [sum T, V]. `targets` is "
+          "padded\n"
+          "[B, L], concatenated, or Ragged. Missing lengths mean full length. A target that cannot fit has\n"
+          "loss +inf (0 with `zero_infinity`) and gradient 0."};
   define(registry, definition);
 
   definition.name = "ctc_loss_and_grad";
-  definition.summary = "The CTC loss and its gradient, in one pass.";
-  definition.inputs.push_back({.name = "loss_grad", .optional = true});
-  definition.outputs.push_back({.name = "grad"});
+  definition.summary = "`ctc_loss` and the gradient of its sum, in one pass.";
+  definition.details = "The sum is weighted by `loss_grad` if that is given. `out` is a pair.";
+  definition.inputs.push_back(
+      {.name = "loss_grad", .optional = true, .kind = InputKind::loss_gradient, .keyword_only = true});
+  definition.outputs.push_back({.name = "grad", .layout = ResultLayout::of_input});
   definition.infer = infer_ctc_loss_and_grad;
   define(registry, definition);
 
-  define(registry, {.name = "ctc_loss_grad",
-                    .summary = "Scales a saved CTC gradient by the upstream one.",
-                    .inputs = {{.name = "saved_grad", .in_place = true},
-                               {.name = "loss_grad"},
-                               {.name = "input_lengths", .optional = true, .may_be_on_host = true}},
-                    .outputs = {{.name = "grad"}},
-                    .attributes = {"batch_first", "norm_by_times"},
-                    .infer = infer_ctc_loss_grad});
+  define(registry,
+         {.name = "ctc_loss_grad",
+          .summary = "Scales each sequence of a gradient from `ctc_loss_and_grad` by `loss_grad`.",
+          .inputs = {{.name = "saved_grad", .in_place = true},
+                     {.name = "loss_grad", .kind = InputKind::loss_gradient},
+                     lengths("input_lengths")},
+          .outputs = {{.name = "grad", .layout = ResultLayout::of_input}},
+          .infer = infer_ctc_loss_grad,
+          .attribute_rules = {{.name = "batch_first",
+                               .field = member<&CtcGradOptions::batch_first>,
+                               .keyword_only = true},
+                              {.name = "norm_by_times", .field = member<&CtcGradOptions::norm_by_times>}},
+          .details = "`loss_grad` is 0-D or [B]."});
 }
 
 Tensor ctc_loss(const Tensor& logits, const Tensor& targets, const Tensor& input_lengths,

@@ -92,30 +92,57 @@ void overlap_add_gradient(const Backward& call) {
                                                attributes.hop_length, attributes.options);
 }
 
+double framed_elements(std::span<const Tensor> inputs, const Attributes& attributes) {
+  const auto& [length, hop, options] = attributes.as<FrameAttributes>();
+  const double samples = static_cast<double>(inputs[0].numel()) + static_cast<double>(options.pad[0]) +
+                         static_cast<double>(options.pad[1]);
+  return samples * static_cast<double>(length) / static_cast<double>(std::max<int64_t>(hop, 1));
+}
+
+double gap_between_frames(std::span<const Tensor> /*inputs*/, const Attributes& attributes) {
+  return static_cast<double>(attributes.as<FrameAttributes>().hop_length);
+}
+
+template <auto Option>
+constexpr auto kOption = member<&FrameAttributes::options, Option>;
+
 }  // namespace
 
 void define_framing(Registry& registry) {
-  const std::vector<std::string> attributes{"frame_length", "hop_length", "axis", "pad", "frames_first"};
+  const AttributeRule length{
+      .name = "frame_length", .field = member<&FrameAttributes::frame_length>, .required = true};
+  const AttributeRule hop{
+      .name = "hop_length", .field = member<&FrameAttributes::hop_length>, .required = true};
+  const AttributeRule axis{.name = "axis", .field = kOption<&FrameOptions::axis>};
+  const AttributeRule pad{.name = "pad", .field = kOption<&FrameOptions::pad>, .keyword_only = true};
+  const AttributeRule frames_first{
+      .name = "frames_first", .field = kOption<&FrameOptions::frames_first>, .keyword_only = true};
   define(registry, {.name = "frame",
                     .summary = "Cuts a signal into frames, which may overlap.",
                     .inputs = {{.name = "x"}},
-                    .outputs = {{.name = "out"}},
-                    .attributes = attributes,
+                    .outputs = {{.name = "out", .layout = ResultLayout::dense}},
                     .infer = infer_frame,
-                    .gradient = frame_gradient});
-  define(registry, {.name = "frame_grad",
-                    .summary = "The gradient of frame.",
-                    .inputs = {{.name = "out_grad"}, {.name = "x", .shape_only = true}},
-                    .outputs = {{.name = "x_grad"}},
-                    .attributes = attributes,
-                    .infer = infer_frame_grad});
+                    .gradient = frame_gradient,
+                    .attribute_rules = {length, hop, axis, pad, frames_first},
+                    .extra_work = framed_elements,
+                    .details = "Cuts [..., N] into [..., frame_length, frames], or with `frames_first` into\n"
+                               "[..., frames, frame_length]. With axis 0, cuts [N, ...] into\n"
+                               "[frames, frame_length, ...]."});
+  define(registry,
+         {.name = "frame_grad",
+          .summary = "The gradient of `frame`. Only the shape and dtype of `x` are used.",
+          .inputs = {{.name = "out_grad", .kind = InputKind::gradient}, {.name = "x", .shape_only = true}},
+          .outputs = {{.name = "x_grad", .layout = ResultLayout::dense}},
+          .infer = infer_frame_grad,
+          .attribute_rules = {length, hop, axis, pad, frames_first}});
   define(registry, {.name = "overlap_add",
-                    .summary = "Sums frames into a signal.",
+                    .summary = "Sums frames, laid out as `frame` gives them, into a signal.",
                     .inputs = {{.name = "x"}},
-                    .outputs = {{.name = "out"}},
-                    .attributes = {"hop_length", "axis", "frames_first"},
+                    .outputs = {{.name = "out", .layout = ResultLayout::dense}},
                     .infer = infer_overlap_add,
-                    .gradient = overlap_add_gradient});
+                    .gradient = overlap_add_gradient,
+                    .attribute_rules = {hop, axis, frames_first},
+                    .extra_work = gap_between_frames});
 }
 
 Tensor frame(const Tensor& x, int64_t frame_length, int64_t hop_length, const FrameOptions& options,

@@ -37,7 +37,7 @@ void infer_logsumexp(const Inference& call) { call.outputs[0] = reduced_spec(cal
 
 void infer_logsumexp_grad(const Inference& call) {
   const OutputSpec reduced = reduced_spec(call);
-  check_matches(call.op, "out", call.inputs[1], "logsumexp(x)", reduced);
+  check_matches(call.op, "y", call.inputs[1], "logsumexp(x)", reduced);
   check_matches(call.op, "out_grad", call.inputs[2], "logsumexp(x)", reduced);
   call.outputs[0] = like(call.inputs[0]);
 }
@@ -47,28 +47,35 @@ void gradient(const Backward& call) {
                                        call.attributes.as<LogsumexpOptions>());
 }
 
+Tensor integers_as_float32(const Tensor& x) {
+  return x.dtype() == DType::int32 || x.dtype() == DType::int64 ? cast(x, DType::float32) : Tensor();
+}
+
 }  // namespace
 
 void define_logsumexp(Registry& registry) {
+  const std::vector<AttributeRule> rules{{.name = "axis", .field = member<&LogsumexpOptions::axis>},
+                                         {.name = "keepdim", .field = member<&LogsumexpOptions::keepdim>}};
   define(registry, {.name = "logsumexp",
-                    .summary = "The logarithm of the sum of exp(x) over a set of axes.",
+                    .summary = "log(sum(exp(x))) over a set of axes; None or [] is all of them.",
                     .inputs = {{.name = "x", .saved = true}},
                     .outputs = {{.name = "out", .saved = true}},
-                    .attributes = {"axis", "keepdim"},
                     .infer = infer_logsumexp,
-                    .gradient = gradient});
-  define(registry, {.name = "logsumexp_grad",
-                    .summary = "The gradient of logsumexp.",
-                    .inputs = {{.name = "x"}, {.name = "out"}, {.name = "out_grad"}},
-                    .outputs = {{.name = "x_grad"}},
-                    .attributes = {"axis", "keepdim"},
-                    .infer = infer_logsumexp_grad});
+                    .gradient = gradient,
+                    .attribute_rules = rules,
+                    .promote = integers_as_float32});
+  define(registry,
+         {.name = "logsumexp_grad",
+          .summary = "The gradient of `x`, from y = logsumexp(x) and its gradient.",
+          .inputs = {{.name = "x"}, {.name = "y"}, {.name = "out_grad", .kind = InputKind::gradient}},
+          .outputs = {{.name = "x_grad", .layout = ResultLayout::of_input}},
+          .infer = infer_logsumexp_grad,
+          .attribute_rules = rules});
 }
 
 Tensor logsumexp(const Tensor& x, const LogsumexpOptions& options, const Tensor& out) {
   static const Operator op = find_operator("logsumexp");
-  const bool integers = x.defined() && (x.dtype() == DType::int32 || x.dtype() == DType::int64);
-  return op({integers ? cast(x, DType::float32) : x}, Attributes(options), out);
+  return op({x}, Attributes(options), out);
 }
 
 Tensor logsumexp_grad(const Tensor& x, const Tensor& y, const Tensor& y_grad, const LogsumexpOptions& options,

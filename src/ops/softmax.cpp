@@ -16,7 +16,7 @@ void infer_softmax(const Inference& call) {
 
 void infer_softmax_grad(const Inference& call) {
   infer_softmax(call);
-  check_matches(call.op, "out_grad", call.inputs[1], "out", call.outputs[0]);
+  check_matches(call.op, "out_grad", call.inputs[1], "y", call.outputs[0]);
 }
 
 template <Tensor (*Grad)(const Tensor&, const Tensor&, int, const Tensor&)>
@@ -25,24 +25,17 @@ void gradient(const Backward& call) {
       Grad(call.outputs[0], call.output_grads[0], call.attributes.as<SoftmaxOptions>().axis, {});
 }
 
-OperatorDefinition forward_definition(std::string name, std::string summary,
-                                      std::vector<std::string> attributes, void (*rule)(const Backward&)) {
-  return {.name = std::move(name),
-          .summary = std::move(summary),
-          .inputs = {{.name = "x", .in_place = true}},
-          .outputs = {{.name = "out", .saved = true}},
-          .attributes = std::move(attributes),
-          .infer = infer_softmax,
-          .gradient = rule};
-}
+AttributeRule axis_rule() { return {.name = "axis", .field = member<&SoftmaxOptions::axis>}; }
 
 OperatorDefinition grad_definition(const std::string& forward) {
   return {.name = forward + "_grad",
-          .summary = "The gradient of " + forward + ", from its result.",
-          .inputs = {{.name = "out", .in_place = true}, {.name = "out_grad", .in_place = true}},
-          .outputs = {{.name = "x_grad"}},
-          .attributes = {"axis"},
-          .infer = infer_softmax_grad};
+          .summary =
+              "The gradient of the input of `" + forward + "`, from its result `y` and that one's gradient.",
+          .inputs = {{.name = "y", .in_place = true},
+                     {.name = "out_grad", .in_place = true, .kind = InputKind::gradient}},
+          .outputs = {{.name = "x_grad", .layout = ResultLayout::of_input}},
+          .infer = infer_softmax_grad,
+          .attribute_rules = {axis_rule()}};
 }
 
 }  // namespace
@@ -50,10 +43,23 @@ OperatorDefinition grad_definition(const std::string& forward) {
 void define_logsumexp(Registry& registry);
 
 void define_softmax(Registry& registry) {
-  define(registry, forward_definition("softmax", "exp(x) divided by its sum along an axis.", {"axis", "safe"},
-                                      gradient<softmax_grad>));
-  define(registry, forward_definition("log_softmax", "x minus its logsumexp along an axis.", {"axis"},
-                                      gradient<log_softmax_grad>));
+  define(registry,
+         {.name = "softmax",
+          .summary = "exp(x) divided by its sum along `axis`.",
+          .inputs = {{.name = "x", .in_place = true}},
+          .outputs = {{.name = "out", .saved = true, .layout = ResultLayout::of_input}},
+          .infer = infer_softmax,
+          .gradient = gradient<softmax_grad>,
+          .attribute_rules = {axis_rule(),
+                              {.name = "safe", .field = member<&SoftmaxOptions::safe>, .keyword_only = true}},
+          .details = "A slice of -inf gives NaN, or zeros with `safe`."});
+  define(registry, {.name = "log_softmax",
+                    .summary = "x minus its logsumexp along `axis`.",
+                    .inputs = {{.name = "x", .in_place = true}},
+                    .outputs = {{.name = "out", .saved = true, .layout = ResultLayout::of_input}},
+                    .infer = infer_softmax,
+                    .gradient = gradient<log_softmax_grad>,
+                    .attribute_rules = {axis_rule()}});
   define(registry, grad_definition("softmax"));
   define(registry, grad_definition("log_softmax"));
   define_logsumexp(registry);

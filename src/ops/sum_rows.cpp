@@ -33,7 +33,8 @@ void define_sum_rows(Registry& registry) {
                     .inputs = {{.name = "x"}},
                     .outputs = {{.name = "out"}},
                     .infer = infer_sum_rows,
-                    .gradient = gradient});
+                    .gradient = gradient,
+                    .internal = true});
 }
 
 Dims with_rows(Dims rows, const Dims& shape, int replaced) {

@@ -112,7 +112,7 @@ void serve_framing(const KernelCall& call, Contract contract) {
 
 void serve_join(const KernelCall& call, Contract contract) {
   Launch launch(call.context);
-  const int axis = call.attributes.as<JoinAttributes>().axis;
+  const int axis = join_axis(call);
   const auto groups = groups_around(axis);
   const bool joins = contract == Contract::concat;
   std::vector<View> pieces;

@@ -1,32 +1,12 @@
 #pragma once
 
-// What each built-in operator passes to its kernels. Every back end reads this page.
-//
-//   operator                   inputs                                      outputs     attributes
-//   softmax, log_softmax       x                                           y           SoftmaxOptions
-//   softmax_grad, log_..._grad y, y_grad                                   x_grad      SoftmaxOptions
-//   logsumexp                  x                                           y           LogsumexpOptions
-//   logsumexp_grad             x, y, y_grad                                x_grad      LogsumexpOptions
-//   frame                      signal                                      frames      FrameAttributes
-//   frame_grad                 frames, signal (shape only)                 signal      FrameAttributes
-//   overlap_add                frames                                      signal      FrameAttributes
-//   concat                     pieces...                                   whole       JoinAttributes
-//   split                      whole                                       pieces...   JoinAttributes
-//   concat_grad                whole, pieces... (shape only)               pieces...   JoinAttributes
-//   cast                       x                                           y           DType
-//   assign                     x                                           y
-//   add                        a, b                                        sum
-//   sum_rows                   x                                           y           RowGroups
-//   ctc_loss                   logits, targets, input_lengths?,            loss        CtcOptions
-//                              target_lengths?
-//   ctc_loss_and_grad          the same, loss_grad?                        loss, grad  CtcOptions
-//   ctc_loss_grad              saved_grad, loss_grad, input_lengths?       grad        CtcGradOptions
+// The attributes of the built-in operators that options.h does not have, and what kernels read from them.
 #include <cstdint>
 #include <vector>
 
 #include "base/loop_nest.h"
+#include "sternway/kernel.h"
 #include "sternway/options.h"
-#include "sternway/view.h"
 
 namespace sternway {
 
@@ -36,13 +16,18 @@ struct FrameAttributes {
   FrameOptions options;
 };
 
-/// Kernels need only `axis`: each piece has its shape, even one that is not needed.
 struct JoinAttributes {
-  /// Counted from the front.
   int axis = 0;
-  std::vector<int64_t> sections{};
-  std::vector<bool> needed{};
+  IntegerOrList sections{};
+  std::optional<std::vector<bool>> needed{};
 };
+
+/// The axis, counted from the front, is all that kernels need: each piece has its shape, even an unneeded
+/// one.
+inline int join_axis(const KernelCall& call) {
+  const int axis = call.attributes.as<JoinAttributes>().axis;
+  return axis < 0 ? axis + call.inputs[0].rank() : axis;
+}
 
 /// Row i of the result is the sum, in order, of the input rows `sources[splits[i]]` to `sources[splits[i + 1]
 /// - 1]`. This is gather, scatter, padding and merging at once, and so is its gradient.

@@ -37,20 +37,6 @@ std::string operators_on(Backend backend) {
 
 }  // namespace
 
-Attributes Attributes::owned() const {
-  Attributes result = *this;
-  if (value_ != nullptr && !owner_) {
-    result.owner_ = copy_(value_);
-    result.value_ = result.owner_.get();
-  }
-  return result;
-}
-
-void Attributes::throw_wrong_type(const std::type_info& wanted) const {
-  fail<TypeError>("attributes", "the operator reads a ", wanted.name(), ", but the call passed ",
-                  type_ == nullptr ? "none" : type_->name());
-}
-
 void detail::OperatorEntry::fail_for_missing_kernel(Backend backend, Layout layout, DType dtype) const {
   const std::string lack =
       join("there is no kernel for ", layout, ' ', dtype, " input on ", name_of(backend));

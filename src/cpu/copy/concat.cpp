@@ -122,7 +122,7 @@ void copy_piece_by_piece(const Context& context, const View& whole, std::span<co
 
 void copy_pieces(const KernelCall& call, const View& whole, std::span<const View> pieces,
                  Direction direction) {
-  const int axis = call.attributes.as<JoinAttributes>().axis;
+  const int axis = join_axis(call);
   const int64_t step_bytes = whole.shape.product(axis + 1, whole.rank()) * size_of(whole.dtype);
   const Interleaving job{whole, pieces, direction, axis, whole.shape.product(0, axis), step_bytes};
   const int64_t mean_bytes = ceil_div(job.row_bytes(), std::ssize(pieces));

@@ -273,11 +273,11 @@ void copy_pieces(const Context& context, const View& whole, std::span<const View
 }  // namespace
 
 void concat(const KernelCall& call) {
-  copy_pieces<true>(call.context, call.outputs[0], call.inputs, call.attributes.as<JoinAttributes>().axis);
+  copy_pieces<true>(call.context, call.outputs[0], call.inputs, join_axis(call));
 }
 
 void split(const KernelCall& call) {
-  copy_pieces<false>(call.context, call.inputs[0], call.outputs, call.attributes.as<JoinAttributes>().axis);
+  copy_pieces<false>(call.context, call.inputs[0], call.outputs, join_axis(call));
 }
 
 }  // namespace sternway::cuda
