@@ -47,12 +47,30 @@ constexpr std::int64_t size_of(DType dtype) {
     case DType::int32:
     case DType::float32:
       return 4;
-    default:
+    case DType::int64:
+    case DType::float64:
       return 8;
   }
+  return 0;
 }
 
-constexpr bool is_floating(DType dtype) { return dtype >= DType::float16 && dtype <= DType::float64; }
+constexpr bool is_floating(DType dtype) {
+  switch (dtype) {
+    case DType::float16:
+    case DType::bfloat16:
+    case DType::float32:
+    case DType::float64:
+      return true;
+    case DType::boolean:
+    case DType::int8:
+    case DType::uint8:
+    case DType::int16:
+    case DType::int32:
+    case DType::int64:
+      break;
+  }
+  return false;
+}
 
 /// NumPy's name: "bool", "float32", ...
 std::string_view name_of(DType dtype);

@@ -14,28 +14,88 @@ using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
 template <class T>
 inline constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
-/// The dtype of `Compute`.
-constexpr DType compute_dtype(DType dtype) { return dtype == DType::float64 ? dtype : DType::float32; }
+// A switch on a dtype names every one and has no default, so that the compiler points to each place that a
+// new dtype must reach.
+
+/// For a dtype, or a size of element, that reaches code which is not written for it.
+[[noreturn]] void fail_unhandled(DType dtype);
+[[noreturn]] void fail_unhandled_size(std::int64_t bytes);
+
+/// The dtype of `Compute`; float32 for one that is not floating.
+constexpr DType compute_dtype(DType dtype) {
+  switch (dtype) {
+    case DType::float64:
+      return DType::float64;
+    case DType::boolean:
+    case DType::int8:
+    case DType::uint8:
+    case DType::int16:
+    case DType::int32:
+    case DType::int64:
+    case DType::float16:
+    case DType::bfloat16:
+    case DType::float32:
+      break;
+  }
+  return DType::float32;
+}
+
+constexpr bool is_integer(DType dtype) { return dtype >= DType::int8 && dtype <= DType::int64; }
+
+/// The place of `dtype` in `kFloatingDTypes`, for tables that follow that order.
+constexpr std::size_t floating_index(DType dtype) {
+  for (std::size_t i = 0; i < kFloatingDTypes.size(); ++i) {
+    if (kFloatingDTypes[i] == dtype) return i;
+  }
+  fail_unhandled(dtype);
+}
 
 /// Calls `body.template operator()<T>()` with the element type of a floating `dtype`.
 template <class Body>
 decltype(auto) with_floating_type(DType dtype, const Body& body) {
-  if (dtype == DType::float32) return body.template operator()<float>();
-  if (dtype == DType::float64) return body.template operator()<double>();
-  if (dtype == DType::float16) return body.template operator()<Float16>();
-  return body.template operator()<BFloat16>();
+  switch (dtype) {
+    case DType::float16:
+      return body.template operator()<Float16>();
+    case DType::bfloat16:
+      return body.template operator()<BFloat16>();
+    case DType::float32:
+      return body.template operator()<float>();
+    case DType::float64:
+      return body.template operator()<double>();
+    case DType::boolean:
+    case DType::int8:
+    case DType::uint8:
+    case DType::int16:
+    case DType::int32:
+    case DType::int64:
+      break;
+  }
+  fail_unhandled(dtype);
 }
 
 /// The same for any dtype.
 template <class Body>
 decltype(auto) with_element_type(DType dtype, const Body& body) {
-  if (dtype == DType::boolean) return body.template operator()<bool>();
-  if (dtype == DType::int8) return body.template operator()<std::int8_t>();
-  if (dtype == DType::uint8) return body.template operator()<std::uint8_t>();
-  if (dtype == DType::int16) return body.template operator()<std::int16_t>();
-  if (dtype == DType::int32) return body.template operator()<std::int32_t>();
-  if (dtype == DType::int64) return body.template operator()<std::int64_t>();
-  return with_floating_type(dtype, body);
+  switch (dtype) {
+    case DType::boolean:
+      return body.template operator()<bool>();
+    case DType::int8:
+      return body.template operator()<std::int8_t>();
+    case DType::uint8:
+      return body.template operator()<std::uint8_t>();
+    case DType::int16:
+      return body.template operator()<std::int16_t>();
+    case DType::int32:
+      return body.template operator()<std::int32_t>();
+    case DType::int64:
+      return body.template operator()<std::int64_t>();
+    case DType::float16:
+    case DType::bfloat16:
+    case DType::float32:
+    case DType::float64:
+      return with_floating_type(dtype, body);
+  }
+  fail_unhandled(dtype);
 }
 
 /// The same with the unsigned integer of `bytes` bytes, for kernels that only move elements.
@@ -44,7 +104,8 @@ decltype(auto) with_word_type(std::int64_t bytes, const Body& body) {
   if (bytes == 1) return body.template operator()<std::uint8_t>();
   if (bytes == 2) return body.template operator()<std::uint16_t>();
   if (bytes == 4) return body.template operator()<std::uint32_t>();
-  return body.template operator()<std::uint64_t>();
+  if (bytes == 8) return body.template operator()<std::uint64_t>();
+  fail_unhandled_size(bytes);
 }
 
 }  // namespace sternway

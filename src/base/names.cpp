@@ -1,5 +1,6 @@
 // The printed names of dtypes, devices, layouts and shapes.
 #include "base/check.h"
+#include "base/dispatch.h"
 #include "sternway/version.h"
 
 namespace sternway {
@@ -7,10 +8,17 @@ namespace sternway {
 std::string_view version() { return STERNWAY_VERSION; }
 
 std::string_view name_of(DType dtype) {
-  static constexpr std::array<std::string_view, kAllDTypes.size()> kNames{
-      "bool", "int8", "uint8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"};
+  static constexpr auto kNames = std::to_array<std::string_view>(
+      {"bool", "int8", "uint8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"});
+  static_assert(kNames.size() == kAllDTypes.size());
   const auto index = static_cast<std::size_t>(dtype);
   return index < kNames.size() ? kNames[index] : "unknown";
+}
+
+void fail_unhandled(DType dtype) { fail<TypeError>("dtype", "this kernel does not handle ", dtype); }
+
+void fail_unhandled_size(std::int64_t bytes) {
+  fail<TypeError>("dtype", "this kernel does not handle elements of ", bytes, " bytes");
 }
 
 DType parse_dtype(std::string_view name) {

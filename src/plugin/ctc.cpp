@@ -184,7 +184,7 @@ void serve_ctc(const KernelCall& call, Contract contract) {
   }
   batch.weigh(options);
   if (scores.numel() == 0) {
-    return given.dtype == DType::float64
+    return compute_dtype(given.dtype) == DType::float64
                ? write_frameless_losses<double>(launch, batch, options, call.outputs[0])
                : write_frameless_losses<float>(launch, batch, options, call.outputs[0]);
   }

@@ -56,9 +56,9 @@ View with_kept_axes(View view, const Dims& whole, AxisMask reduced) {
 }
 
 std::uint64_t minus_infinity(DType dtype) {
-  if (dtype == DType::float16) return 0xfc00;
-  if (dtype == DType::bfloat16) return 0xff80;
-  return dtype == DType::float32 ? 0xff800000 : 0xfff0000000000000;
+  constexpr auto kBits = std::to_array<std::uint64_t>({0xfc00, 0xff80, 0xff800000, 0xfff0000000000000});
+  static_assert(kBits.size() == kFloatingDTypes.size());
+  return kBits[floating_index(dtype)];
 }
 
 void serve_slices(const KernelCall& call, Contract contract) {

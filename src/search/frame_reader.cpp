@@ -36,7 +36,7 @@ int64_t FrameReader::read(int64_t sequence, int64_t first, int64_t count) {
     stride_ = classes;
   }
   rows_ = source;
-  if (size == 2) {
+  if (dtype_ != compute_dtype(dtype_)) {
     widened_.resize(count * classes);
     const cpu::CastLoop widen = cpu::loops<cpu::CastLoops>().between(dtype_, DType::float32);
     const int64_t run = stride_ == classes ? count : 1;

@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "base/dispatch.h"
 #include "cpu/search/loops/decode.h"
 #include "rules/sequences.h"
 
@@ -43,7 +44,7 @@ class FrameReader {
   }
 
  private:
-  bool wide() const { return dtype_ == DType::float64; }
+  bool wide() const { return compute_dtype(dtype_) == DType::float64; }
 
   std::byte* scores_;
   DType dtype_;

@@ -1,4 +1,6 @@
 // Loads and stores. The dtype is a run-time value that a whole launch shares, so one program serves them all.
+// Each dtype is named. A kernel cannot fail, so any other loads as 0 or NaN and is not stored; the host
+// checks that there is none.
 
 #define AS(type, buffer) ((global type*)(buffer))
 
@@ -8,7 +10,7 @@
 
 /// An integer dtype that holds any bits of this size.
 INLINE int word_of_size(int size) {
-  return size == 1 ? kUInt8 : size == 2 ? kInt16 : size == 4 ? kInt32 : kInt64;
+  return size == 1 ? kUInt8 : size == 2 ? kInt16 : size == 4 ? kInt32 : size == 8 ? kInt64 : -1;
 }
 
 INLINE long load_integer(global const uchar* buffer, long at, int dtype) {
@@ -23,20 +25,21 @@ INLINE long load_integer(global const uchar* buffer, long at, int dtype) {
       return AS(const short, buffer)[at];
     case kInt32:
       return AS(const int, buffer)[at];
-    default:
+    case kInt64:
       return AS(const long, buffer)[at];
   }
+  return 0;
 }
 
 /// Wraps.
 INLINE void store_integer(global uchar* buffer, long at, int dtype, long value) {
-  if (dtype <= kUInt8) {
+  if (dtype >= kBool && dtype <= kUInt8) {
     buffer[at] = dtype == kBool ? value != 0 : (uchar)value;
   } else if (dtype == kInt16) {
     AS(ushort, buffer)[at] = (ushort)value;
   } else if (dtype == kInt32) {
     AS(uint, buffer)[at] = (uint)value;
-  } else {
+  } else if (dtype == kInt64) {
     AS(long, buffer)[at] = value;
   }
 }
@@ -44,7 +47,7 @@ INLINE void store_integer(global uchar* buffer, long at, int dtype, long value) 
 INLINE float load_float(global const uchar* buffer, long at, int dtype) {
   if (dtype == kFloat32) return AS(const float, buffer)[at];
   if (dtype == kFloat16) return vload_half(0, AS(const half, buffer) + at);
-  return as_float((uint)AS(const ushort, buffer)[at] << 16);
+  return dtype == kBFloat16 ? as_float((uint)AS(const ushort, buffer)[at] << 16) : NAN;
 }
 
 INLINE void store_float(global uchar* buffer, long at, int dtype, float value) {
@@ -52,7 +55,7 @@ INLINE void store_float(global uchar* buffer, long at, int dtype, float value) {
     AS(float, buffer)[at] = value;
   } else if (dtype == kFloat16) {
     vstore_half_rte(value, 0, AS(half, buffer) + at);
-  } else {
+  } else if (dtype == kBFloat16) {
     AS(ushort, buffer)[at] = (ushort)BFLOAT16_OF(as_uint(value));
   }
 }

@@ -9,6 +9,7 @@ namespace {
 
 static_assert(int{kBool} == STERNWAY_BOOL && int{kInt64} == STERNWAY_INT64 &&
               int{kFloat64} == STERNWAY_FLOAT64);
+static_assert(STERNWAY_ALL_DTYPES == STERNWAY_DTYPE_BIT(kFloat64 + 1) - 1, "the kernels lack a dtype");
 static_assert(kNestAxes >= STERNWAY_MAX_RANK);
 
 /// A group of one needs enough elements to hide its start. In a larger one each work-item makes a few loads.

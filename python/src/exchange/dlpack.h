@@ -34,11 +34,24 @@ inline constexpr std::array kCodeNames{"int", "uint", "float", "handle", "bfloat
 
 constexpr ElementType element_type(DType dtype) {
   const auto bits = static_cast<std::uint8_t>(8 * size_of(dtype));
-  if (dtype == DType::boolean) return {6, bits, 1};
-  if (dtype == DType::bfloat16) return {4, bits, 1};
-  if (is_floating(dtype)) return {2, bits, 1};
-  if (dtype == DType::uint8) return {1, bits, 1};
-  return {0, bits, 1};
+  switch (dtype) {
+    case DType::int8:
+    case DType::int16:
+    case DType::int32:
+    case DType::int64:
+      return {0, bits, 1};
+    case DType::uint8:
+      return {1, bits, 1};
+    case DType::float16:
+    case DType::float32:
+    case DType::float64:
+      return {2, bits, 1};
+    case DType::bfloat16:
+      return {4, bits, 1};
+    case DType::boolean:
+      return {6, bits, 1};
+  }
+  return {};
 }
 
 struct Array {

@@ -19,8 +19,9 @@ struct HostBuffer {
 
 /// bfloat16 has no code, and goes as int16.
 const char* format_of(DType dtype) {
-  static constexpr std::array<const char*, kAllDTypes.size()> kFormats{
-      "?", "b", "B", "h", "i", sizeof(long) == 8 ? "l" : "q", "e", "h", "f", "d"};
+  static constexpr std::array kFormats{"?", "b", "B", "h", "i", sizeof(long) == 8 ? "l" : "q",
+                                       "e", "h", "f", "d"};
+  static_assert(kFormats.size() == kAllDTypes.size());
   return kFormats[static_cast<std::size_t>(dtype)];
 }
 

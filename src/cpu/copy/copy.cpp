@@ -60,6 +60,9 @@ void copy_small_planes(const LoopNest<2>& nest, const std::byte* source, std::by
   }
 }
 
+static_assert(std::ranges::all_of(kAllDTypes, [](DType dtype) { return size_of(dtype) <= 8; }),
+              "copy_plane and fill_box take elements of at most 8 bytes");
+
 void copy_nest(const LoopNest<2>& nest, int64_t size, const std::byte* source, std::byte* target,
                bool stream) {
   const auto copy_plane = loops<CopyLoops>().copy_plane[std::countr_zero(static_cast<unsigned>(size))];

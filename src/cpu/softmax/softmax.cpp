@@ -104,7 +104,7 @@ class SliceRunner {
     parallel_for(context, {groups, 8 * chunks * width}, [&](int64_t group, std::byte* /*scratch*/) {
       void* const first = merged(group);
       const int64_t slices = tiling_.across.window(group).count;
-      if (problem_.dtype == DType::float64)
+      if (compute_dtype(problem_.dtype) == DType::float64)
         return merge_measures(static_cast<double*>(first), chunks, width, slices);
       merge_measures(static_cast<float*>(first), chunks, width, slices);
     });

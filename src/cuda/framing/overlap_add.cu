@@ -217,6 +217,7 @@ void overlap_add(const KernelCall& call) {
       sum_frames(call.context, shape, frames.data<const T>(), signal.data<T>());
     };
     if (is_floating(signal.dtype)) return with_floating_type(signal.dtype, run);
+    if (!is_integer(signal.dtype)) fail_unhandled(signal.dtype);
     with_word_type(size_of(signal.dtype), run);  // wrapping sums have the same bits with or without a sign
   });
 }

@@ -173,6 +173,7 @@ constexpr AlignLoops kLoops{kWidth,
                             {run_tile<false, false>, run_tile<false, true>},
                             {run_tile<true, false>, run_tile<true, true>},
                             {kReader<Float16>, kReader<BFloat16>, kReader<float>, kReader<double>}};
+static_assert(std::size(kLoops.readers) == 4, "a dtype has no reader");
 
 }  // namespace
 }  // namespace STERNWAY_ISA

@@ -11,7 +11,7 @@
 // A tile is a strip of positions over a block of frames, and its states stay in registers throughout.
 #include <cstdint>
 
-#include "sternway/dtype.h"
+#include "base/dispatch.h"
 
 namespace sternway::cpu {
 
@@ -76,9 +76,7 @@ struct AlignLoops {
   /// In the order of `kFloatingDTypes`.
   Reader readers[kFloatingDTypes.size()];
 
-  const Reader& reader(DType dtype) const {
-    return readers[static_cast<int>(dtype) - static_cast<int>(DType::float16)];
-  }
+  const Reader& reader(DType dtype) const { return readers[floating_index(dtype)]; }
 };
 
 }  // namespace sternway::cpu

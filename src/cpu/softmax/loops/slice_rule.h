@@ -240,6 +240,7 @@ template <SliceForm Form, template <class> class Loop>
 constexpr SliceLoops<Form> slice_table() {
   using Types = std::tuple<Float16, BFloat16, float, double>;
   constexpr int kTypes = std::tuple_size_v<Types>;
+  static_assert(kTypes == kFloatingDTypes.size());
   return []<int... I>(std::integer_sequence<int, I...>) {
     return SliceLoops<Form>{
         kVectorBytes,

@@ -3,7 +3,7 @@
 // Softmax and its relatives work on slices: the elements that differ only in the reduced axes.
 #include <cstdint>
 
-#include "sternway/dtype.h"
+#include "base/dispatch.h"
 
 namespace sternway::cpu {
 
@@ -66,8 +66,7 @@ struct SliceLoops {
   SliceLoop table[kSliceOps * kFloatingDTypes.size()];
 
   SliceLoop of(SliceOp op, DType dtype) const {
-    const int place = static_cast<int>(dtype) - static_cast<int>(kFloatingDTypes.front());
-    return table[static_cast<std::size_t>(op) * kFloatingDTypes.size() + place];
+    return table[static_cast<std::size_t>(op) * kFloatingDTypes.size() + floating_index(dtype)];
   }
 };
 

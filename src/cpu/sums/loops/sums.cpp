@@ -66,6 +66,7 @@ constexpr SumLoops kLoops{{{accumulate_words<std::uint8_t, true>, nullptr},
                            {accumulate_floating<BFloat16>, add<BFloat16>},
                            {accumulate_floating<float>, add<float>},
                            {accumulate_floating<double>, add<double>}}};
+static_assert(kAllDTypes.size() == 10, "a dtype has no loops");
 
 }  // namespace
 }  // namespace STERNWAY_ISA
