@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/dispatch.h"
+#include "runtime/registry.h"
 
 namespace sternway::plugin {
 namespace {
@@ -18,35 +19,35 @@ class Composer {
   void softmax(const View& x, bool safe, const View* scale, const View& y) {
     // Made safe, a slice of -inf has weights of 0 and a sum of 1; any other slice's sum is at least 1 anyway.
     const View largest = safe ? at_least(max(x), kLowest) : max(x);
-    const View weights = exp_in_place(binary(Contract::subtract, x, largest));
+    const View weights = exp_in_place(binary("subtract", x, largest));
     const View factor = reciprocal(safe ? at_least(sum(weights), kOne) : sum(weights));
-    if (scale != nullptr) launch_.map(Contract::multiply, factor, *scale, factor);
-    launch_.map(Contract::multiply, weights, factor, y);
+    if (scale != nullptr) launch_.map("multiply", factor, *scale, factor);
+    launch_.map("multiply", weights, factor, y);
   }
 
   // Two subtractions, since largest + log(sum) would round away the digits of a slice with a large offset.
   void log_softmax(const View& x, const View& y) {
-    const View gaps = binary(Contract::subtract, x, max(x));
-    launch_.map(Contract::subtract, gaps, unary(Contract::log, sum(unary(Contract::exp, gaps))), y);
+    const View gaps = binary("subtract", x, max(x));
+    launch_.map("subtract", gaps, unary("log", sum(unary("exp", gaps))), y);
   }
 
   // With a finite shift, an infinite slice gives log(0) or log(inf) rather than inf - inf.
   void logsumexp(const View& x, const View& y) {
     const View shift = negated(at_least(negated(at_least(max(x), kLowest)), kLowest));
-    const View total = sum(exp_in_place(binary(Contract::subtract, x, shift)));
-    launch_.map(Contract::add, unary(Contract::log, total), shift, y);
+    const View total = sum(exp_in_place(binary("subtract", x, shift)));
+    launch_.map("add", unary("log", total), shift, y);
   }
 
   void softmax_grad(const View& y, const View& y_grad, const View& x_grad) {
-    const View terms = binary(Contract::multiply, y_grad, y);
-    launch_.map(Contract::subtract, y_grad, sum(terms), terms);
-    launch_.map(Contract::multiply, y, terms, x_grad);
+    const View terms = binary("multiply", y_grad, y);
+    launch_.map("subtract", y_grad, sum(terms), terms);
+    launch_.map("multiply", y, terms, x_grad);
   }
 
   void log_softmax_grad(const View& y, const View& y_grad, const View& x_grad) {
-    const View shares = unary(Contract::exp, y);
-    launch_.map(Contract::multiply, shares, sum(y_grad), shares);
-    launch_.map(Contract::subtract, y_grad, shares, x_grad);
+    const View shares = unary("exp", y);
+    launch_.map("multiply", shares, sum(y_grad), shares);
+    launch_.map("subtract", y_grad, shares, x_grad);
   }
 
  private:
@@ -82,12 +83,12 @@ class Composer {
     return result;
   }
 
-  View max(const View& a) { return reduced(Contract::reduce_max, a); }
-  View sum(const View& a) { return reduced(Contract::reduce_sum, a); }
-  View negated(const View& a) { return binary(Contract::subtract, constant(kZero), a); }
+  View max(const View& a) { return reduced("reduce_max", a); }
+  View sum(const View& a) { return reduced("reduce_sum", a); }
+  View negated(const View& a) { return binary("subtract", constant(kZero), a); }
 
   View exp_in_place(const View& a) {
-    launch_.map(Contract::exp, a, a);
+    launch_.map("exp", a, a);
     return a;
   }
 
@@ -104,11 +105,11 @@ class Composer {
 
   /// r = exp(-log s) is off by log s roundings; a Newton step, r + r * (1 - s * r), leaves about one.
   View reciprocal(const View& s) {
-    const View r = exp_in_place(negated(unary(Contract::log, s)));
-    const View step = binary(Contract::multiply, s, r);
-    launch_.map(Contract::subtract, constant(kOne), step, step);
-    launch_.map(Contract::multiply, r, step, step);
-    launch_.map(Contract::add, r, step, r);
+    const View r = exp_in_place(negated(unary("log", s)));
+    const View step = binary("multiply", s, r);
+    launch_.map("subtract", constant(kOne), step, step);
+    launch_.map("multiply", r, step, step);
+    launch_.map("add", r, step, r);
     return r;
   }
 
@@ -125,35 +126,30 @@ void compose(Launch& launch, Contract contract, std::span<const View> inputs, co
   const auto input = [&](std::size_t index) {
     if (!half) return inputs[index];
     const View widened = launch.scratch(inputs[index].shape, wide);
-    launch.map(Contract::cast, inputs[index], widened);
+    launch.map("cast", inputs[index], widened);
     return widened;
   };
   const View result = half ? launch.scratch(output.shape, wide) : output;
   const View first = input(0);
   Composer composer(launch, wide);
-  switch (contract) {
-    case Contract::softmax:
-      composer.softmax(first, safe, nullptr, result);
-      break;
-    case Contract::log_softmax:
-      composer.log_softmax(first, result);
-      break;
-    case Contract::softmax_grad:
-      composer.softmax_grad(first, input(1), result);
-      break;
-    case Contract::log_softmax_grad:
-      composer.log_softmax_grad(first, input(1), result);
-      break;
-    case Contract::logsumexp:
-      composer.logsumexp(first, result);
-      break;
-    default: {
-      // Subtract, exp, multiply. It shifts by the maximum, since the rounding of a large y would show.
-      const View y_grad = input(2);
-      composer.softmax(first, true, &y_grad, result);
-    }
+  if (contract == "softmax") {
+    composer.softmax(first, safe, nullptr, result);
+  } else if (contract == "log_softmax") {
+    composer.log_softmax(first, result);
+  } else if (contract == "softmax_grad") {
+    composer.softmax_grad(first, input(1), result);
+  } else if (contract == "log_softmax_grad") {
+    composer.log_softmax_grad(first, input(1), result);
+  } else if (contract == "logsumexp") {
+    composer.logsumexp(first, result);
+  } else if (contract == "logsumexp_grad") {
+    // Subtract, exp, multiply. It shifts by the maximum, since the rounding of a large y would show.
+    const View y_grad = input(2);
+    composer.softmax(first, true, &y_grad, result);
+  } else {
+    throw UnservedCall("basic kernels cannot stand in for '" + std::string(contract) + "'");
   }
-  if (half) launch.map(Contract::cast, result, output);
+  if (half) launch.map("cast", result, output);
 }
 
 }  // namespace sternway::plugin

@@ -150,7 +150,7 @@ void write_frameless_losses(Launch& launch, const Batch& batch, const CtcOptions
 }
 
 CtcOptions options_of(const KernelCall& call, Contract contract) {
-  if (contract != Contract::ctc_loss_grad) return call.attributes.as<CtcOptions>();
+  if (contract != "ctc_loss_grad") return call.attributes.as<CtcOptions>();
   const auto& given = call.attributes.as<CtcGradOptions>();
   return {.batch_first = given.batch_first, .norm_by_times = given.norm_by_times};
 }
@@ -159,8 +159,8 @@ CtcOptions options_of(const KernelCall& call, Contract contract) {
 
 void serve_ctc(const KernelCall& call, Contract contract) {
   Launch launch(call.context);
-  const bool only_scales = contract == Contract::ctc_loss_grad;
-  const bool has_grad = contract != Contract::ctc_loss;
+  const bool only_scales = contract == "ctc_loss_grad";
+  const bool has_grad = contract != "ctc_loss";
   const CtcOptions options = options_of(call, contract);
   const View& given = call.inputs[0];
   const auto usable = [&](const View& view) {

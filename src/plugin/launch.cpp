@@ -195,8 +195,8 @@ void Launch::invoke(Contract contract, std::span<const View> inputs, std::span<c
                     const void* attributes) {
   const sternway_kernel& kernel = kernels().at(contract, inputs[0].dtype);
   if (kernel.function == nullptr) {
-    throw UnservedCall(join("this call needs a '", terms_of(contract).name, "' kernel for ", inputs[0].dtype,
-                            ", which ", runtime_.name(), " lacks"));
+    throw UnservedCall(join("this call needs a '", contract, "' kernel for ", inputs[0].dtype, ", which ",
+                            runtime_.name(), " lacks"));
   }
   std::vector<sternway_view> views;
   std::vector<const sternway_view*> pointers;
@@ -239,7 +239,7 @@ void Launch::copy(const View& source, const View& target) {
   const auto views = flattened(source, source, target);
   if (views[0].is_contiguous() && views[2].is_contiguous() && runtime_.try_copy(context_, views[0], views[2]))
     return;
-  invoke(Contract::copy, {&views[0], 1}, {&views[2], 1}, nullptr);
+  invoke("copy", {&views[0], 1}, {&views[2], 1}, nullptr);
 }
 
 void Launch::fill(const View& target, std::uint64_t bits) {

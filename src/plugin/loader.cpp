@@ -21,21 +21,18 @@ struct Host : sternway_host {
   void add(const sternway_kernel& kernel) {
     if (kernel.name == nullptr || kernel.function == nullptr)
       throw ValueError("a kernel needs a size, a name and a function");
-    const auto* const terms =
-        std::find_if(kContracts.begin(), kContracts.end(),
-                     [&](const ContractTerms& each) { return each.name == kernel.name; });
-    if (terms == kContracts.end())
-      throw UnservedCall(join("plugin.h has no kernel named '", kernel.name, "'"));
+    const Contract contract = kernel.name;
+    const std::uint64_t dtypes = dtypes_of(contract);
+    if (dtypes == 0) throw UnservedCall(join("plugin.h has no kernel named '", kernel.name, "'"));
     if ((kernel.flags & ~std::uint64_t{STERNWAY_KERNEL_NEEDS_CONTIGUOUS}) != 0)
       throw UnservedCall(
           join("the flags of '", kernel.name, "' are ", kernel.flags, ", which this host lacks"));
-    const auto contract = static_cast<Contract>(terms - kContracts.begin());
-    if (contract == Contract::copy && kernel.flags != 0) throw ValueError("'copy' must take any strides");
+    if (contract == "copy" && kernel.flags != 0) throw ValueError("'copy' must take any strides");
     for (const DType dtype : kAllDTypes) {
-      if ((kernel.dtypes & terms->dtypes & STERNWAY_DTYPE_BIT(static_cast<int>(dtype))) == 0) continue;
+      if ((kernel.dtypes & dtypes & STERNWAY_DTYPE_BIT(static_cast<int>(dtype))) == 0) continue;
       if (kernels.has(contract, dtype))
         throw ValueError(join("'", kernel.name, "' has two kernels for ", dtype));
-      kernels.at(contract, dtype) = kernel;
+      kernels.set(contract, dtype, kernel);
     }
   }
 

@@ -65,24 +65,23 @@ void serve_slices(const KernelCall& call, Contract contract) {
   Launch launch(call.context);
   const View& x = call.inputs[0];
   if (x.numel() == 0) return launch.fill(call.outputs[0], minus_infinity(x.dtype));
-  const bool reduces = contract == Contract::logsumexp || contract == Contract::logsumexp_grad;
+  const bool reduces = contract == "logsumexp" || contract == "logsumexp_grad";
   const AxisMask axes = reduces ? reduced_axes(call.attributes.as<LogsumexpOptions>(), x.rank())
                                 : reduced_axes(call.attributes.as<SoftmaxOptions>(), x.rank());
-  const bool safe = contract == Contract::softmax && call.attributes.as<SoftmaxOptions>().safe;
+  const bool safe = contract == "softmax" && call.attributes.as<SoftmaxOptions>().safe;
   const auto groups = slice_groups(x.shape, axes);
 
   std::vector<View> inputs{launch.input(x, groups)};
   for (const View& other : call.inputs.subspan(1))
     inputs.push_back(launch.input(reduces ? with_kept_axes(other, x.shape, axes) : other, groups));
   const View& y = call.outputs[0];
-  const View output =
-      launch.output(contract == Contract::logsumexp ? with_kept_axes(y, x.shape, axes) : y, groups);
+  const View output = launch.output(contract == "logsumexp" ? with_kept_axes(y, x.shape, axes) : y, groups);
   bool fused = launch.kernels().has(contract, x.dtype);
   try {
     const sternway_slice_attributes attributes{sizeof attributes, safe ? 1 : 0};
     if (fused) launch.run(contract, inputs, {&output, 1}, &attributes);
   } catch (const UnservedCall&) {
-    if (!launch.kernels().composes(contract, x.dtype)) throw;
+    if (!launch.kernels().composes(x.dtype)) throw;
     fused = false;
   }
   if (!fused) compose(launch, contract, inputs, output, safe);
@@ -94,7 +93,7 @@ void serve_framing(const KernelCall& call, Contract contract) {
   const View& x = call.inputs[0];
   const View& y = call.outputs[0];
   if (x.numel() == 0) return launch.fill(y, 0);
-  const bool cuts = contract == Contract::frame;
+  const bool cuts = contract == "frame";
   const View& signal = cuts ? x : y;
   const auto& given = call.attributes.as<FrameAttributes>();
   const Framing shape = framing_of(signal, cuts ? y : x, given);
@@ -114,7 +113,7 @@ void serve_join(const KernelCall& call, Contract contract) {
   Launch launch(call.context);
   const int axis = join_axis(call);
   const auto groups = groups_around(axis);
-  const bool joins = contract == Contract::concat;
+  const bool joins = contract == "concat";
   std::vector<View> pieces;
   std::vector<int64_t> starts;
   int64_t start = 0;
@@ -147,49 +146,68 @@ void serve_sum_rows(const KernelCall& call, Contract contract) {
   launch.finish();
 }
 
+/// An operator that plug-ins can serve. It takes the layouts and dtypes that it takes on the CPU.
 struct Served {
   std::string_view op;
-  Contract contract;
-  Kernel kernel;
-  /// `ragged` stands for dense too.
-  Layout layout;
+  void (*serve)(const KernelCall&, Contract);
+  Contract contract = op;
 };
 
-template <Contract Which, void (*Serve)(const KernelCall&, Contract)>
-constexpr Served served(Layout layout, std::string_view op = terms_of(Which).name) {
-  return {op, Which, [](const KernelCall& call) { Serve(call, Which); }, layout};
+constexpr auto kServed = std::to_array<Served>({
+    {"ctc_loss", serve_ctc},
+    {"ctc_loss_and_grad", serve_ctc},
+    {"ctc_loss_grad", serve_ctc},
+    {"softmax", serve_slices},
+    {"log_softmax", serve_slices},
+    {"softmax_grad", serve_slices},
+    {"log_softmax_grad", serve_slices},
+    {"logsumexp", serve_slices},
+    {"logsumexp_grad", serve_slices},
+    {"frame", serve_framing},
+    {"overlap_add", serve_framing},
+    {"frame_grad", serve_framing, "overlap_add"},
+    {"concat", serve_join},
+    {"split", serve_join},
+    {"concat_grad", serve_join, "split"},
+    {"cast", serve_cast},
+    {"assign", serve_copy, "copy"},
+    {"add", serve_add},
+    {"sum_rows", serve_sum_rows},
+});
+
+template <std::size_t... Rows>
+constexpr std::array<Kernel, kServed.size()> kernels_of(std::index_sequence<Rows...> /*rows*/) {
+  return {[](const KernelCall& call) { kServed[Rows].serve(call, kServed[Rows].contract); }...};
 }
 
-constexpr std::array kServed{
-    served<Contract::ctc_loss, serve_ctc>(Layout::ragged),
-    served<Contract::ctc_loss_and_grad, serve_ctc>(Layout::ragged),
-    served<Contract::ctc_loss_grad, serve_ctc>(Layout::ragged),
-    served<Contract::softmax, serve_slices>(Layout::ragged),
-    served<Contract::log_softmax, serve_slices>(Layout::ragged),
-    served<Contract::softmax_grad, serve_slices>(Layout::ragged),
-    served<Contract::log_softmax_grad, serve_slices>(Layout::ragged),
-    served<Contract::logsumexp, serve_slices>(Layout::ragged),
-    served<Contract::logsumexp_grad, serve_slices>(Layout::ragged),
-    served<Contract::frame, serve_framing>(Layout::dense),
-    served<Contract::overlap_add, serve_framing>(Layout::dense),
-    served<Contract::overlap_add, serve_framing>(Layout::dense, "frame_grad"),
-    served<Contract::concat, serve_join>(Layout::any),
-    served<Contract::split, serve_join>(Layout::any),
-    served<Contract::split, serve_join>(Layout::any, "concat_grad"),
-    served<Contract::cast, serve_cast>(Layout::any),
-    served<Contract::copy, serve_copy>(Layout::any, "assign"),
-    served<Contract::add, serve_add>(Layout::dense),
-    served<Contract::sum_rows, serve_sum_rows>(Layout::dense),
-};
+/// What the registry holds for each row of `kServed`.
+constexpr auto kServingKernels = kernels_of(std::make_index_sequence<kServed.size()>());
 
 }  // namespace
 
+std::uint64_t dtypes_of(Contract contract) {
+  const auto* const served = std::ranges::find(kServed, contract, &Served::contract);
+  if (served == kServed.end())
+    return std::ranges::count(kBasicContracts, contract) > 0 ? STERNWAY_FLOATING_DTYPES : 0;
+  const detail::OperatorEntry& entry = Registry::instance().entry(served->op);
+  std::uint64_t dtypes = 0;
+  for (const DType dtype : kAllDTypes) {
+    if (entry.find(Backend::cpu, Layout::dense, dtype) != nullptr)
+      dtypes |= STERNWAY_DTYPE_BIT(static_cast<int>(dtype));
+  }
+  return dtypes;
+}
+
 void register_operators(Registry& registry, Backend backend, const KernelSet& kernels) {
-  for (const auto& [op, contract, kernel, layout] : kServed) {
+  for (std::size_t row = 0; row < kServed.size(); ++row) {
+    const auto& [op, serve, contract] = kServed[row];
+    const detail::OperatorEntry& entry = registry.entry(op);
     for (const DType& dtype : kAllDTypes) {
-      if (!kernels.has(contract, dtype) && !kernels.composes(contract, dtype)) continue;
-      registry.add_kernel(op, backend, layout, {&dtype, 1}, kernel);
-      if (layout == Layout::ragged) registry.add_kernel(op, backend, Layout::dense, {&dtype, 1}, kernel);
+      if (!kernels.has(contract, dtype) && !(serve == serve_slices && kernels.composes(dtype))) continue;
+      for (const Layout layout : kLayouts) {
+        if (entry.kernels[detail::OperatorEntry::slot(Backend::cpu, layout, dtype)] != nullptr)
+          registry.add_kernel(op, backend, layout, {&dtype, 1}, kServingKernels[row]);
+      }
     }
   }
 }
@@ -202,9 +220,9 @@ Support support_of(std::string_view op, Device device, DType dtype) {
   const Kernel kernel =
       dtype <= kAllDTypes.back() ? entry.find(device.backend, Layout::dense, dtype) : nullptr;
   if (kernel == nullptr) return Support::missing;
-  for (const plugin::Served& each : plugin::kServed) {
-    if (each.op == op && each.kernel == kernel &&
-        !plugin::Runtime::of(device).kernels().has(each.contract, dtype))
+  for (std::size_t row = 0; row < plugin::kServed.size(); ++row) {
+    if (plugin::kServed[row].op == op && plugin::kServingKernels[row] == kernel &&
+        !plugin::Runtime::of(device).kernels().has(plugin::kServed[row].contract, dtype))
       return Support::composed;
   }
   return Support::native;

@@ -69,7 +69,7 @@ void Runtime::throw_deferred_failure() {
 
 void Runtime::run(const Context& context, Contract contract, const sternway_kernel& kernel,
                   sternway_call& arguments) {
-  const std::string_view name = terms_of(contract).name;
+  const std::string_view name = contract;
   std::string refusal;
   try {
     call(context.device.index, context.stream, name, [&](const sternway_context* where, Message* message) {
