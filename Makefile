@@ -9,6 +9,7 @@
 #   make fuzz            fuzz the operators for ten minutes; ARGS go to libFuzzer
 #   make plugin-check PLUGIN=FILE  run the common table on a plug-in and print its support matrix; ARGS go to it
 #   make api             add new public names to the record in tests/api
+#   make stub            rewrite the operators' part of the Python type stub from their definitions
 #   make opencl          build the OpenCL plug-in, and print its path last
 #   make lint            clang-format, ruff, mypy and clang-tidy
 #   make format          rewrite the sources as the formatters want them
@@ -46,7 +47,7 @@ CXX_FILES = $(shell find bench compat examples include plugins python src tests 
 # Makes paths relative, so that other checkouts and pip's build folders find these objects in the cache.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: help run test quick sanitize races neon fuzz api lint format bench package-check gpu-check clean
+.PHONY: help run test quick sanitize races neon fuzz api stub lint format bench package-check gpu-check clean
 .PHONY: test-python test-cxx
 .PHONY: opencl plugin-check bench-page configure build build-run configure-address python-build-tools python-test-tools
 MAKEFLAGS += --no-print-directory
@@ -140,6 +141,11 @@ plugin-check:
 api: configure python-test-tools
 	cmake --build build -j $(JOBS) --target sternway_python
 	$(WITH_PACKAGE) $(BIN)/python tests/api/record.py
+
+stub: configure python-test-tools
+	@$(PIP) lint
+	cmake --build build -j $(JOBS) --target sternway_python
+	$(WITH_PACKAGE) $(BIN)/python scripts/operator_stub.py
 
 # mypy reads the frameworks' own annotations, and clang-tidy the build's compile commands.
 lint: configure python-test-tools

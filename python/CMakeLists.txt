@@ -10,15 +10,23 @@ target_include_directories(sternway_python PRIVATE src)
 sternway_internal_target(sternway_python)
 target_include_directories(sternway_python SYSTEM PRIVATE
   $<TARGET_PROPERTY:nanobind-static,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(sternway_python PRIVATE sternway ${CMAKE_DL_LIBS})
-# The module exports only its entry point, so that no other copy of the library or of CUDA's can mix with it.
-target_link_options(sternway_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  # Libraries of outside operators link against the module, so it holds the whole library and has a name by which
+  # the loader finds it once Python has imported it. It calls only its own copy, and hides CUDA's.
+  target_link_libraries(sternway_python PRIVATE -Wl,--whole-archive sternway -Wl,--no-whole-archive ${CMAKE_DL_LIBS})
+  target_link_options(sternway_python PRIVATE LINKER:-Bsymbolic LINKER:-soname,sternway-python-${PROJECT_VERSION}
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  set_target_properties(sternway_python PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+else()
+  target_link_libraries(sternway_python PRIVATE sternway ${CMAKE_DL_LIBS})
+endif()
 
 set(package_dir ${CMAKE_CURRENT_BINARY_DIR}/sternway)
 set_target_properties(sternway_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY $<1:${package_dir}>)
 
 if(SKBUILD)
   install(TARGETS sternway_python LIBRARY DESTINATION sternway)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION sternway)
 else()
   # Links make the build folder a package that follows edits: PYTHONPATH=build/python.
   file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/sternway
@@ -28,4 +36,5 @@ else()
     file(MAKE_DIRECTORY ${folder})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/sternway/${name} ${package_dir}/${name} SYMBOLIC)
   endforeach()
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package_dir}/include SYMBOLIC)
 endif()

@@ -164,9 +164,9 @@ Tensor matmul(const Tensor& x, const Tensor& weights, const MatmulOptions& optio
       add_operator({.name = "matmul",
                     .inputs = {{.name = "x", .saved = true}, {.name = "weights", .saved = true}},
                     .outputs = {{.name = "out"}},
-                    .attributes = {"flatten"},
                     .infer = infer_matmul,
-                    .gradient = matmul_gradient},
+                    .gradient = matmul_gradient,
+                    .attribute_rules = {{.name = "flatten", .field = member<&MatmulOptions::flatten>}}},
                    matmul_kernel);
   return op({x, weights}, Attributes(options));
 }

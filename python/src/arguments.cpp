@@ -213,6 +213,13 @@ DType to_dtype(const Argument& argument, nb::handle value) {
   return known ? *known : dtype_named(argument, text_of(dtype.attr("type").attr("__name__")));
 }
 
+std::string to_path(const Argument& argument, nb::handle value) {
+  if (!PyUnicode_Check(value.ptr()) && !PyBytes_Check(value.ptr()) && !nb::hasattr(value, "__fspath__"))
+    fail_type(argument, value, "a string or a path");
+  const auto encoded = nb::borrow<nb::bytes>(nb::module_::import_("os").attr("fsencode")(value));
+  return {encoded.c_str(), encoded.size()};
+}
+
 Device to_device(const Argument& argument, nb::handle value) {
   // A torch.device has a `type`, and prints as our names do.
   if (!PyUnicode_Check(value.ptr()) && !nb::hasattr(value, "type")) {

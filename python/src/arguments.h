@@ -62,6 +62,7 @@ RowSplits to_levels(const Argument& argument, nb::handle value);
 Dims to_dims(const Argument& argument, nb::handle value);
 DType to_dtype(const Argument& argument, nb::handle value);
 Device to_device(const Argument& argument, nb::handle value);
+std::string to_path(const Argument& argument, nb::handle value);
 
 /// The dtype for a type code of the `struct` module with elements of `size` bytes.
 std::optional<DType> dtype_of_code(char code, std::int64_t size);

@@ -11,13 +11,6 @@
 namespace sternway::python {
 namespace {
 
-std::string to_path(const Argument& argument, nb::handle value) {
-  if (!PyUnicode_Check(value.ptr()) && !PyBytes_Check(value.ptr()) && !nb::hasattr(value, "__fspath__"))
-    fail_type(argument, value, "a string or a path");
-  const auto encoded = nb::borrow<nb::bytes>(nb::module_::import_("os").attr("fsencode")(value));
-  return {encoded.c_str(), encoded.size()};
-}
-
 std::vector<std::string> load(nb::handle path) {
   const std::string file = to_path({"load_plugin", "path"}, path);
   const WithoutGil unlocked;

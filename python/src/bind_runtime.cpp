@@ -1,11 +1,11 @@
-// Devices, threads, memory and the registry.
+// Devices, threads, memory and the list of kernels.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "call.h"
-#include "sternway/operator.h"
+#include "sternway/kernel.h"
 #include "sternway/version.h"
 
 namespace sternway::python {
@@ -15,25 +15,6 @@ nb::list kernel_rows() {
   nb::list rows;
   for (const KernelKey& key : kernels()) {
     rows.append(nb::make_tuple(key.op, name_of(key.backend), name_of(key.layout), name_of(key.dtype)));
-  }
-  return rows;
-}
-
-template <class Rule>
-std::vector<std::string> names_of(const std::vector<Rule>& rules) {
-  std::vector<std::string> names;
-  names.reserve(rules.size());
-  for (const Rule& rule : rules) names.push_back(rule.name);
-  return names;
-}
-
-nb::list operator_rows() {
-  nb::list rows;
-  for (const Operator& op : operators()) {
-    const OperatorDefinition& definition = op.definition();
-    rows.append(nb::make_tuple(definition.name, definition.summary, names_of(definition.inputs),
-                               names_of(definition.outputs), definition.attributes,
-                               definition.gradient != nullptr));
   }
   return rows;
 }
@@ -64,7 +45,6 @@ void resize_pool(nb::handle count) {
 void bind_runtime(nb::module_& module) {
   module.attr("__version__") = version();
   module.def("_kernels", kernel_rows);
-  module.def("_operators", operator_rows);
   module.def("devices", device_names, "The devices that can run kernels here, the CPU first.");
   module.def("instruction_set", instruction_set,
              "The vector instructions of the CPU kernels: 'baseline', 'avx2', 'avx512' or 'neon'.");

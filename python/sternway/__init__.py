@@ -3,115 +3,22 @@
 Every array argument takes a `Tensor`, or anything with DLPack or the buffer protocol, without a copy.
 """
 
-# The errors that share a builtin's name stay out of __all__, so that `import *` hides no builtin.
-from sternway._core import (
-    Alignment,
-    DeviceError,
-    Error,
-    InvalidPluginError,
-    PluginError,
-    PluginNotFoundError,
-    PluginStartError,
-    PluginVersionError,
-    Ragged,
-    SelectedRows,
-    Tensor,
-    __version__,
-    assign,
-    cast,
-    concat,
-    concat_grad,
-    ctc_align,
-    ctc_beam_decode,
-    ctc_greedy_decode,
-    ctc_loss,
-    ctc_loss_and_grad,
-    ctc_loss_grad,
-    devices,
-    empty,
-    empty_cache,
-    frame,
-    frame_grad,
-    get_cpu_fallback,
-    get_num_threads,
-    instruction_set,
-    load_plugin,
-    log_softmax,
-    log_softmax_grad,
-    logsumexp,
-    logsumexp_grad,
-    overlap_add,
-    set_cpu_fallback,
-    set_num_threads,
-    softmax,
-    softmax_grad,
-    split,
-    stream,
-    synchronize,
-    tensor,
-    zeros,
-)
-from sternway._core import MemoryError as MemoryError
-from sternway._core import TypeError as TypeError
-from sternway._core import ValueError as ValueError
-from sternway._hypothesis import Hypothesis
-from sternway._no_grad import no_grad
-from sternway._registry import Kernel, Operator, kernels, operators
-from sternway._tensor_array import TensorArray
-from sternway._token_span import TokenSpan
+import builtins as _builtins
+import typing as _typing
 
-__all__ = [
-    "Alignment",
-    "DeviceError",
-    "Error",
-    "Hypothesis",
-    "InvalidPluginError",
-    "Kernel",
-    "Operator",
-    "PluginError",
-    "PluginNotFoundError",
-    "PluginStartError",
-    "PluginVersionError",
-    "Ragged",
-    "SelectedRows",
-    "Tensor",
-    "TensorArray",
-    "TokenSpan",
-    "__version__",
-    "assign",
-    "cast",
-    "concat",
-    "concat_grad",
-    "ctc_align",
-    "ctc_beam_decode",
-    "ctc_greedy_decode",
-    "ctc_loss",
-    "ctc_loss_and_grad",
-    "ctc_loss_grad",
-    "devices",
-    "empty",
-    "empty_cache",
-    "frame",
-    "frame_grad",
-    "get_cpu_fallback",
-    "get_num_threads",
-    "instruction_set",
-    "kernels",
-    "load_plugin",
-    "log_softmax",
-    "log_softmax_grad",
-    "logsumexp",
-    "logsumexp_grad",
-    "no_grad",
-    "operators",
-    "overlap_add",
-    "set_cpu_fallback",
-    "set_num_threads",
-    "softmax",
-    "softmax_grad",
-    "split",
-    "stream",
-    "synchronize",
-    "tensor",
-    "zeros",
-]
+from sternway._core import *  # noqa: F403
+from sternway._core import __version__ as __version__
+from sternway._hypothesis import Hypothesis as Hypothesis
+from sternway._no_grad import no_grad as no_grad
+from sternway._registry import Kernel as Kernel
+from sternway._registry import Operator as Operator
+from sternway._registry import call as call
+from sternway._registry import compiler_flags as compiler_flags
+from sternway._registry import kernels as kernels
+from sternway._registry import operators as operators
+from sternway._tensor_array import TensorArray as TensorArray
+from sternway._token_span import TokenSpan as TokenSpan
+
+if not _typing.TYPE_CHECKING:
+    # The errors that share a builtin's name stay out, so that `import *` hides no builtin.
+    __all__ = ["__version__", *(name for name in dir() if name[0] != "_" and name not in vars(_builtins))]

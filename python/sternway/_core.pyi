@@ -114,94 +114,6 @@ def tensor(data: _Array, dtype: Any = None, device: Any = None, requires_grad: b
 def empty(shape: int | Sequence[int], dtype: Any = "float32", device: Any = "cpu") -> Tensor: ...
 def zeros(shape: int | Sequence[int], dtype: Any = "float32", device: Any = "cpu") -> Tensor: ...
 @overload
-def softmax(x: _Structured, axis: int = -1, *, safe: bool = False, out: _Out = None) -> _Structured: ...
-@overload
-def softmax(x: _Array, axis: int = -1, *, safe: bool = False, out: _Out = None) -> Tensor: ...
-@overload
-def log_softmax(x: _Structured, axis: int = -1, *, out: _Out = None) -> _Structured: ...
-@overload
-def log_softmax(x: _Array, axis: int = -1, *, out: _Out = None) -> Tensor: ...
-@overload
-def softmax_grad(
-    y: _Structured, out_grad: _AnyValue | None = None, axis: int = -1, *, out: _Out = None
-) -> _Structured: ...
-@overload
-def softmax_grad(
-    y: _Array | None = None, out_grad: _AnyValue | None = None, axis: int = -1, *, out: _Out = None
-) -> Tensor: ...
-@overload
-def log_softmax_grad(
-    y: _Structured, out_grad: _AnyValue | None = None, axis: int = -1, *, out: _Out = None
-) -> _Structured: ...
-@overload
-def log_softmax_grad(
-    y: _Array | None = None, out_grad: _AnyValue | None = None, axis: int = -1, *, out: _Out = None
-) -> Tensor: ...
-@overload
-def logsumexp(
-    x: Ragged, axis: _Axes = None, keepdim: bool = False, *, out: _Out = None
-) -> Ragged | Tensor: ...
-@overload
-def logsumexp(x: _Array, axis: _Axes = None, keepdim: bool = False, *, out: _Out = None) -> Tensor: ...
-@overload
-def logsumexp_grad(
-    x: _Structured,
-    y: _AnyValue | None = None,
-    out_grad: _AnyValue | None = None,
-    axis: _Axes = None,
-    keepdim: bool = False,
-    *,
-    out: _Out = None,
-) -> _Structured: ...
-@overload
-def logsumexp_grad(
-    x: _Array,
-    y: _AnyValue | None = None,
-    out_grad: _AnyValue | None = None,
-    axis: _Axes = None,
-    keepdim: bool = False,
-    *,
-    out: _Out = None,
-) -> Tensor: ...
-def frame(
-    x: _Array,
-    frame_length: int,
-    hop_length: int,
-    axis: int = -1,
-    *,
-    pad: Sequence[int] = (0, 0),
-    frames_first: bool = False,
-    out: _Out = None,
-) -> Tensor: ...
-def frame_grad(
-    x: _Array,
-    out_grad: _Array,
-    frame_length: int,
-    hop_length: int,
-    axis: int = -1,
-    *,
-    pad: Sequence[int] = (0, 0),
-    frames_first: bool = False,
-    out: _Out = None,
-) -> Tensor: ...
-def overlap_add(
-    x: _Array, hop_length: int, axis: int = -1, *, frames_first: bool = False, out: _Out = None
-) -> Tensor: ...
-@overload
-def concat(xs: Sequence[_Array], axis: _Array = 0, *, out: _Out = None) -> Tensor: ...
-@overload
-def concat(xs: Sequence[_Structured], axis: _Array = 0, *, out: _Out = None) -> _Structured: ...
-def concat_grad(
-    xs: Sequence[_AnyValue], out_grad: _AnyValue, axis: _Array = 0, *, needed: Sequence[bool] | None = None
-) -> TensorArray: ...
-def split(
-    x: _AnyValue, num_or_sections: _Array, axis: _Array = 0, *, out: Sequence[_Out] | None = None
-) -> TensorArray: ...
-@overload
-def cast(x: _Structured, dtype: Any, *, out: _Out = None) -> _Structured: ...
-@overload
-def cast(x: _Array, dtype: Any, *, out: _Out = None) -> Tensor: ...
-@overload
 def assign(x: None, out: object = None) -> None: ...
 @overload
 def assign(x: TensorArray, out: Sequence[_Out] | None = None) -> TensorArray: ...
@@ -209,52 +121,6 @@ def assign(x: TensorArray, out: Sequence[_Out] | None = None) -> TensorArray: ..
 def assign(x: _Structured, out: _Out = None) -> _Structured: ...
 @overload
 def assign(x: _Array, out: _Out = None) -> Tensor: ...
-def ctc_loss(
-    logits: _Array | Ragged,
-    targets: _Array | Ragged,
-    input_lengths: _Array | None = None,
-    target_lengths: _Array | None = None,
-    *,
-    blank: int = 0,
-    reduction: str = "none",
-    from_logits: bool = True,
-    batch_first: bool = False,
-    zero_infinity: bool = False,
-    norm_by_times: bool = False,
-    out: _Out = None,
-) -> Tensor: ...
-@overload
-def ctc_loss_and_grad(
-    logits: Ragged,
-    targets: _Array | Ragged,
-    input_lengths: _Array | None = None,
-    target_lengths: _Array | None = None,
-    *,
-    blank: int = 0,
-    reduction: str = "none",
-    from_logits: bool = True,
-    batch_first: bool = False,
-    zero_infinity: bool = False,
-    norm_by_times: bool = False,
-    loss_grad: _Array | None = None,
-    out: Sequence[_Out] | None = None,
-) -> tuple[Tensor, Ragged]: ...
-@overload
-def ctc_loss_and_grad(
-    logits: _Array,
-    targets: _Array | Ragged,
-    input_lengths: _Array | None = None,
-    target_lengths: _Array | None = None,
-    *,
-    blank: int = 0,
-    reduction: str = "none",
-    from_logits: bool = True,
-    batch_first: bool = False,
-    zero_infinity: bool = False,
-    norm_by_times: bool = False,
-    loss_grad: _Array | None = None,
-    out: Sequence[_Out] | None = None,
-) -> tuple[Tensor, Tensor]: ...
 
 @final
 class Alignment:
@@ -294,28 +160,9 @@ def ctc_beam_decode(
     batch_first: bool = False,
     progress: Callable[[float], object] | None = None,
 ) -> list[list[Hypothesis]]: ...
-@overload
-def ctc_loss_grad(
-    saved_grad: _Structured,
-    loss_grad: _Array,
-    input_lengths: _Array | None = None,
-    *,
-    batch_first: bool = False,
-    norm_by_times: bool = False,
-    out: _Out = None,
-) -> _Structured: ...
-@overload
-def ctc_loss_grad(
-    saved_grad: _Array,
-    loss_grad: _Array,
-    input_lengths: _Array | None = None,
-    *,
-    batch_first: bool = False,
-    norm_by_times: bool = False,
-    out: _Out = None,
-) -> Tensor: ...
 def devices() -> list[str]: ...
 def load_plugin(path: str | bytes | os.PathLike[str]) -> list[str]: ...
+def load_operators(path: str | bytes | os.PathLike[str]) -> list[str]: ...
 def set_cpu_fallback(enabled: bool) -> None: ...
 def get_cpu_fallback() -> bool: ...
 def instruction_set() -> str: ...
@@ -325,7 +172,162 @@ def set_num_threads(n: int) -> None: ...
 def get_num_threads() -> int: ...
 def empty_cache() -> None: ...
 def _as_item(item: object, index: int) -> Any: ...
+def _function(name: str) -> Callable[..., Any]: ...
 def _hosted(device: str, stream: int, allocate: Callable[[int], object] | None) -> _Block: ...
 def _kernels() -> list[tuple[str, str, str, str]]: ...
 def _nest_no_grad(step: int) -> None: ...
 def _operators() -> list[tuple[str, str, list[str], list[str], list[str], bool]]: ...
+def _stub_types(name: str) -> tuple[dict[str, str], list[str]]: ...
+
+# `make stub` writes the rest from the operators' definitions.
+def ctc_loss(
+    logits: _AnyValue,
+    targets: _AnyValue,
+    input_lengths: _AnyValue | None = None,
+    target_lengths: _AnyValue | None = None,
+    *,
+    blank: int = 0,
+    reduction: str = "none",
+    from_logits: bool = True,
+    batch_first: bool = False,
+    zero_infinity: bool = False,
+    norm_by_times: bool = False,
+    out: _Out = None,
+) -> Tensor: ...
+@overload
+def ctc_loss_and_grad(
+    logits: Ragged,
+    targets: _AnyValue,
+    input_lengths: _AnyValue | None = None,
+    target_lengths: _AnyValue | None = None,
+    *,
+    blank: int = 0,
+    reduction: str = "none",
+    from_logits: bool = True,
+    batch_first: bool = False,
+    zero_infinity: bool = False,
+    norm_by_times: bool = False,
+    loss_grad: _AnyValue | None = None,
+    out: Sequence[_Out] | None = None,
+) -> tuple[Tensor, Ragged]: ...
+@overload
+def ctc_loss_and_grad(
+    logits: _Array,
+    targets: _AnyValue,
+    input_lengths: _AnyValue | None = None,
+    target_lengths: _AnyValue | None = None,
+    *,
+    blank: int = 0,
+    reduction: str = "none",
+    from_logits: bool = True,
+    batch_first: bool = False,
+    zero_infinity: bool = False,
+    norm_by_times: bool = False,
+    loss_grad: _AnyValue | None = None,
+    out: Sequence[_Out] | None = None,
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def ctc_loss_grad(
+    saved_grad: Ragged,
+    loss_grad: _AnyValue,
+    input_lengths: _AnyValue | None = None,
+    *,
+    batch_first: bool = False,
+    norm_by_times: bool = False,
+    out: _Out = None,
+) -> Ragged: ...
+@overload
+def ctc_loss_grad(
+    saved_grad: _Array,
+    loss_grad: _AnyValue,
+    input_lengths: _AnyValue | None = None,
+    *,
+    batch_first: bool = False,
+    norm_by_times: bool = False,
+    out: _Out = None,
+) -> Tensor: ...
+@overload
+def softmax(x: Ragged, axis: int = -1, *, safe: bool = False, out: _Out = None) -> Ragged: ...
+@overload
+def softmax(x: _Array, axis: int = -1, *, safe: bool = False, out: _Out = None) -> Tensor: ...
+@overload
+def log_softmax(x: Ragged, axis: int = -1, *, out: _Out = None) -> Ragged: ...
+@overload
+def log_softmax(x: _Array, axis: int = -1, *, out: _Out = None) -> Tensor: ...
+@overload
+def softmax_grad(y: Ragged, out_grad: _AnyValue, axis: int = -1, *, out: _Out = None) -> Ragged: ...
+@overload
+def softmax_grad(y: _Array, out_grad: _AnyValue, axis: int = -1, *, out: _Out = None) -> Tensor: ...
+@overload
+def log_softmax_grad(y: Ragged, out_grad: _AnyValue, axis: int = -1, *, out: _Out = None) -> Ragged: ...
+@overload
+def log_softmax_grad(y: _Array, out_grad: _AnyValue, axis: int = -1, *, out: _Out = None) -> Tensor: ...
+@overload
+def logsumexp(
+    x: Ragged, axis: _Axes = None, keepdim: bool = False, *, out: _Out = None
+) -> Ragged | Tensor: ...
+@overload
+def logsumexp(x: _Array, axis: _Axes = None, keepdim: bool = False, *, out: _Out = None) -> Tensor: ...
+@overload
+def logsumexp_grad(
+    x: Ragged,
+    y: _AnyValue,
+    out_grad: _AnyValue,
+    axis: _Axes = None,
+    keepdim: bool = False,
+    *,
+    out: _Out = None,
+) -> Ragged: ...
+@overload
+def logsumexp_grad(
+    x: _Array,
+    y: _AnyValue,
+    out_grad: _AnyValue,
+    axis: _Axes = None,
+    keepdim: bool = False,
+    *,
+    out: _Out = None,
+) -> Tensor: ...
+def frame(
+    x: _Array,
+    frame_length: int,
+    hop_length: int,
+    axis: int = -1,
+    *,
+    pad: Sequence[int] = (0, 0),
+    frames_first: bool = False,
+    out: _Out = None,
+) -> Tensor: ...
+def frame_grad(
+    x: _Array,
+    out_grad: _Array,
+    frame_length: int,
+    hop_length: int,
+    axis: int = -1,
+    *,
+    pad: Sequence[int] = (0, 0),
+    frames_first: bool = False,
+    out: _Out = None,
+) -> Tensor: ...
+def overlap_add(
+    x: _Array, hop_length: int, axis: int = -1, *, frames_first: bool = False, out: _Out = None
+) -> Tensor: ...
+@overload
+def concat(xs: Sequence[_Array], axis: _Array = 0, *, out: _Out = None) -> Tensor: ...
+@overload
+def concat(xs: Sequence[_Structured], axis: _Array = 0, *, out: _Out = None) -> _Structured: ...
+def concat_grad(
+    xs: Sequence[_AnyValue],
+    out_grad: _AnyValue,
+    axis: _Array = 0,
+    *,
+    needed: Sequence[bool] | None = None,
+    out: Sequence[_Out] | None = None,
+) -> TensorArray: ...
+def split(
+    x: _AnyValue, num_or_sections: _Array, axis: _Array = 0, *, out: Sequence[_Out] | None = None
+) -> TensorArray: ...
+@overload
+def cast(x: _Structured, dtype: Any, *, out: _Out = None) -> _Structured: ...
+@overload
+def cast(x: _Array, dtype: Any, *, out: _Out = None) -> Tensor: ...

@@ -1,6 +1,7 @@
 """What the library can run."""
 
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from sternway import _core
 
@@ -33,3 +34,17 @@ def kernels() -> list[Kernel]:
 def operators() -> list[Operator]:
     """Every registered operator, those that only the tape and the values use included."""
     return [Operator(*row) for row in _core._operators()]
+
+
+def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls any registered operator with its inputs, then its attributes, and `out=` if wanted.
+
+    Several results come as a tuple, or as a `TensorArray` if their number varies.
+    """
+    return (_core.assign if name == "assign" else _core._function(name))(*args, **kwargs)
+
+
+def compiler_flags() -> list[str]:
+    """What a C++ compiler needs, after the sources, to build a library that adds operators to this package."""
+    module = Path(_core.__file__).absolute()
+    return ["-std=c++20", "-shared", "-fPIC", f"-I{module.parent / 'include'}", str(module)]

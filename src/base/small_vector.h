@@ -23,8 +23,8 @@ class SmallVector {
   SmallVector(const SmallVector&) = delete;
   SmallVector& operator=(const SmallVector&) = delete;
 
-  std::span<T> span() { return {data_, size_}; }
-  std::span<const T> span() const { return {data_, size_}; }
+  T* begin() const { return data_; }
+  T* end() const { return data_ + size_; }
 
  private:
   // Once this has run, the destructor cleans up if making an element throws.

@@ -116,8 +116,9 @@ void check_outs_apart(std::string_view op, std::span<const Tensor> outs, Device 
 }
 
 /// Whether a kernel that writes straight into output `index` could spoil an input before reading it.
-bool needs_temporary(const OperatorDefinition& op, std::span<const Tensor> inputs, const Tensor& out,
-                     std::size_t index) {
+[[gnu::always_inline]] inline bool needs_temporary(const OperatorDefinition& op,
+                                                   std::span<const Tensor> inputs, const Tensor& out,
+                                                   std::size_t index) {
   const detail::TensorData& target = *TensorAccess::data(out);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const detail::TensorData* const source = TensorAccess::data(inputs[i]).get();
@@ -148,12 +149,23 @@ void naming_failures(std::string_view op, const Work& work) {
 }
 
 /// The view that a kernel gets of `values`, with the splits or rows of `model`.
-View kernel_view(const Tensor& values, const Tensor& model) {
+[[gnu::always_inline]] inline View kernel_view(const Tensor& values, const Tensor& model) {
   return TensorAccess::structure(model) ? detail::kernel_view(detail::with_layout_of(values, model))
                                         : view_of(values);
 }
 
+/// `make(i)` for each of `items`, off the heap if there are at most `N`.
+template <std::size_t N, class Item, std::size_t Extent, class Make>
+auto one_for_each(std::span<Item, Extent> items, const Make& make) {
+  if constexpr (Extent == 1) {
+    return std::array<decltype(make(0)), 1>{make(0)};
+  } else {
+    return SmallVector<decltype(make(0)), N>(items.size(), make);
+  }
+}
+
 /// One call whose arguments have passed their checks.
+template <std::size_t Inputs, std::size_t Outputs>
 struct CheckedCall {
   /// Where the kernel writes output `index`.
   const Tensor& target(std::size_t index) const {
@@ -161,23 +173,16 @@ struct CheckedCall {
   }
 
   void run_kernel(Kernel kernel) const {
-    const SmallVector<View, 6> input_views(inputs.size(), [&](std::size_t i) {
+    const auto input_views = one_for_each<6>(inputs, [&](std::size_t i) {
       return inputs[i].defined() ? kernel_view(inputs[i], inputs[i]) : View{.defined = false};
     });
     bool has_work = false;
-    const SmallVector<View, 4> output_views(outs.size(), [&](std::size_t i) {
+    const auto output_views = one_for_each<4>(outs, [&](std::size_t i) {
       if (!specs[i].needed) return View{.shape = specs[i].shape, .defined = false};
       has_work = has_work || specs[i].shape.product() > 0;
       return kernel_view(target(i), specs[i].layout_of);
     });
-    if (has_work)
-      run_profiled(op.name, kernel, {context, input_views.span(), output_views.span(), attributes});
-  }
-
-  [[gnu::cold]] void run_on_cpu(const Operator& self) const {
-    TensorArray targets(outs.size());
-    for (std::size_t i = 0; i < outs.size(); ++i) targets[i] = specs[i].needed ? target(i) : Tensor();
-    round_trip(self, context, inputs, attributes, targets);
+    if (has_work) run_profiled(op.name, kernel, {context, input_views, output_views, attributes});
   }
 
   void copy_temporaries() const {
@@ -198,14 +203,85 @@ struct CheckedCall {
 
   const OperatorDefinition& op;
   const Context& context;
-  std::span<const Tensor> inputs;
+  std::span<const Tensor, Inputs> inputs;
   const Attributes& attributes;
-  std::span<const OutputSpec> specs;
+  std::span<const OutputSpec, Outputs> specs;
   /// What the caller gave for each output, if anything.
-  std::span<const Tensor> outs;
+  std::span<const Tensor, Outputs> outs;
   /// A new result, or a temporary for an `out` that overlaps an input, or neither.
-  std::span<const Tensor> fresh;
+  std::span<const Tensor, Outputs> fresh;
 };
+
+/// `Operator::apply`, once the numbers of inputs and outputs are checked. Where a number is 1 it is made a
+/// constant, so that the loops over it, a third of the cost of a tiny call, compile to nothing.
+template <std::size_t Inputs, std::size_t Outputs>
+[[gnu::noinline]] void apply_counted(const detail::OperatorEntry& entry,
+                                     std::span<const Tensor, Inputs> inputs, const Attributes& attributes,
+                                     std::span<Tensor, Outputs> outputs) {
+  const OperatorDefinition& op = *entry.definition;
+  const auto [leading, any_requires_grad] = survey(op, inputs);
+  const Tensor& leader = inputs[leading];
+  const Device device = view_of(leader).device;
+  const auto& structure = TensorAccess::structure(leader);
+  const Kernel kernel =
+      entry.find(device.backend, structure ? structure->layout : Layout::dense, view_of(leader).dtype);
+  if (kernel == nullptr) {
+    const TensorArray promoted = promoted_inputs(entry, inputs, leading);
+    if (!promoted.empty()) return Operator(entry).apply(promoted, attributes, outputs);
+  }
+
+  auto spec_storage = one_for_each<2>(outputs, [](std::size_t) { return OutputSpec{}; });
+  const std::span specs(spec_storage);
+  op.infer({op.name, inputs, attributes, specs});
+
+  const Context context = current_context(device);
+  auto fresh_storage = one_for_each<2>(outputs, [&](std::size_t i) {
+    const OutputSpec& spec = specs[i];
+    if (!spec.needed) return Tensor();
+    check_layout_fits(op.name, spec);
+    if (outputs[i].defined()) {
+      check_out(op.name, outputs[i], spec, device);
+      if (kernel == nullptr || !needs_temporary(op, inputs, outputs[i], i)) return Tensor();
+    }
+    return detail::allocate(op.name, context, spec.shape, spec.dtype);
+  });
+  const std::span fresh(fresh_storage);
+  if (outputs.size() > 1) check_outs_apart(op.name, outputs, device);
+
+  const auto node = any_requires_grad ? detail::begin_node(op, inputs, attributes) : nullptr;
+  const CheckedCall<Inputs, Outputs> call{op, context, inputs, attributes, specs, outputs, fresh};
+  const auto run_on_cpu = [&] {
+    TensorArray results(outputs.size());
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      results[i] = outputs[i].defined() && specs[i].needed ? outputs[i] : fresh[i];
+    round_trip(Operator(entry), context, inputs, attributes, results);
+  };
+  try {
+    naming_failures(op.name, [&] {
+      if (kernel == nullptr) return device == kMeta ? void() : run_on_cpu();
+      try {
+        call.run_kernel(kernel);
+        call.copy_temporaries();
+      } catch (const UnservedCall&) {
+        if (!may_round_trip(entry, leader)) throw;
+        run_on_cpu();
+      }
+    });
+  } catch (const UnservedCall& refusal) {
+    fail<TypeError>(op.name, refusal.what());
+  } catch (...) {
+    call.mark_outs_modified();  // the kernel may have stopped part-way
+    throw;
+  }
+  call.mark_outs_modified();
+
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].defined() || !specs[i].needed) outputs[i] = std::move(fresh[i]);
+    if (TensorAccess::structure(specs[i].layout_of) && specs[i].needed)
+      outputs[i] = detail::with_layout_of(outputs[i], specs[i].layout_of);
+  }
+  if (node) detail::finish_node(node, outputs);
+}
 
 }  // namespace
 
@@ -244,61 +320,9 @@ void Operator::apply(std::span<const Tensor> inputs, const Attributes& attribute
            op.outputs.back().name);
     check_count(op, "outputs", op.outputs, outputs.size());
   }
-  const auto [leading, any_requires_grad] = survey(op, inputs);
-  const Tensor& leader = inputs[leading];
-  const Device device = view_of(leader).device;
-  const auto& structure = TensorAccess::structure(leader);
-  const Kernel kernel =
-      entry_->find(device.backend, structure ? structure->layout : Layout::dense, view_of(leader).dtype);
-  if (kernel == nullptr) {
-    const TensorArray promoted = promoted_inputs(*entry_, inputs, leading);
-    if (!promoted.empty()) return apply(promoted, attributes, outputs);
-  }
-
-  SmallVector<OutputSpec, 2> spec_storage(outputs.size(), [](std::size_t) { return OutputSpec{}; });
-  const auto specs = spec_storage.span();
-  op.infer({op.name, inputs, attributes, specs});
-
-  const Context context = current_context(device);
-  SmallVector<Tensor, 2> fresh(outputs.size(), [&](std::size_t i) {
-    const OutputSpec& spec = specs[i];
-    if (!spec.needed) return Tensor();
-    check_layout_fits(op.name, spec);
-    if (outputs[i].defined()) {
-      check_out(op.name, outputs[i], spec, device);
-      if (kernel == nullptr || !needs_temporary(op, inputs, outputs[i], i)) return Tensor();
-    }
-    return detail::allocate(op.name, context, spec.shape, spec.dtype);
-  });
-  if (outputs.size() > 1) check_outs_apart(op.name, outputs, device);
-
-  const auto node = any_requires_grad ? detail::begin_node(op, inputs, attributes) : nullptr;
-  const CheckedCall call{op, context, inputs, attributes, specs, outputs, fresh.span()};
-  try {
-    naming_failures(op.name, [&] {
-      if (kernel == nullptr) return device == kMeta ? void() : call.run_on_cpu(*this);
-      try {
-        call.run_kernel(kernel);
-      } catch (const UnservedCall&) {
-        if (!may_round_trip(*entry_, leader)) throw;
-        call.run_on_cpu(*this);
-      }
-      call.copy_temporaries();
-    });
-  } catch (const UnservedCall& refusal) {
-    fail<TypeError>(op.name, refusal.what());
-  } catch (...) {
-    call.mark_outs_modified();  // the kernel may have stopped part-way
-    throw;
-  }
-  call.mark_outs_modified();
-
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i].defined() || !specs[i].needed) outputs[i] = std::move(fresh.span()[i]);
-    if (TensorAccess::structure(specs[i].layout_of) && specs[i].needed)
-      outputs[i] = detail::with_layout_of(outputs[i], specs[i].layout_of);
-  }
-  if (node) detail::finish_node(node, outputs);
+  if (outputs.size() != 1) return apply_counted(*entry_, inputs, attributes, outputs);
+  if (inputs.size() != 1) return apply_counted(*entry_, inputs, attributes, outputs.first<1>());
+  apply_counted(*entry_, inputs.first<1>(), attributes, outputs.first<1>());
 }
 
 TensorArray Operator::results(std::span<const Tensor> inputs, const Attributes& attributes,

@@ -12,15 +12,19 @@ def python_names(root: Path) -> set[str]:
         if "._" in module:
             continue
         found.add(f"{module}: module")
-        for name in exports(tree):
+        for name in exports(tree, package):
             found.update(package.promises(module, name, f"{module}.{name}"))
     return found
 
 
-def exports(tree: ast.Module) -> Iterator[str]:
+def exports(tree: ast.Module, package: "Package") -> Iterator[str]:
     for node in tree.body:
         if isinstance(node, ast.Assign) and name_of(node) == "__all__":
             yield from ast.literal_eval(node.value)
+        elif isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
+            yield from (
+                name for name in map(name_of, package.modules[node.module].body) if name[:1].isalpha()
+            )
         elif isinstance(node, ast.ImportFrom):
             yield from (alias.name for alias in node.names if alias.asname == alias.name)
 
@@ -54,6 +58,8 @@ class Package:
         body = self.modules[module].body
         for node in body:
             if isinstance(node, ast.ImportFrom) and node.module in self.modules:
+                if node.names[0].name == "*" and (starred := self.definitions(node.module, name)):
+                    return starred
                 for alias in node.names:
                     if (alias.asname or alias.name) == name:
                         return self.definitions(node.module, alias.name)

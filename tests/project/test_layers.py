@@ -16,6 +16,15 @@ FAMILIES = re.findall(r"`(\w+)`", SECTION.split("operator families are")[1].spli
 FREE_FILES = {"src/builtins.cpp"}
 UPWARD_INCLUDES = {("src/autograd/backward.cpp", "src/ops/internal.h")}
 
+# Clients use the public headers and src/base. These look inside a tensor, for its stream and to import an
+# array with one allocation, and into the registry, to wait for plug-ins at exit without loading more.
+CLIENTS = ("compat/", "python/")
+PRIVATE_INCLUDES = {
+    ("python/src/values.h", "src/tensor/tensor_data.h"),
+    ("python/src/exchange/import_numpy.cpp", "src/tensor/tensor_data.h"),
+    ("python/src/bind_plugins.cpp", "src/runtime/registry.h"),
+}
+
 # They show what can be done from outside.
 OUTSIDERS = ("bench/", "examples/", "plugins/")
 
@@ -42,8 +51,10 @@ def family_of(path):
 
 def objection(file, header):
     """Why `file` must not include `header`, or None."""
-    if file in FREE_FILES or (file, header) in UPWARD_INCLUDES:
+    if file in FREE_FILES or (file, header) in UPWARD_INCLUDES | PRIVATE_INCLUDES:
         return None
+    if file.startswith(CLIENTS):
+        return None if header.startswith(("include/", "src/base/")) else "it is neither public nor base"
     if file.startswith(OUTSIDERS):
         return None if header.startswith("include/") else "it is not public"
     own, other = depth_of(file), depth_of(header)
@@ -71,8 +82,15 @@ def includes():
 
 def test_includes_follow_the_layers():
     pairs = set(includes())
-    assert pairs > UPWARD_INCLUDES
+    assert pairs > UPWARD_INCLUDES | PRIVATE_INCLUDES
     assert {pair: reason for pair in sorted(pairs) if (reason := objection(*pair))} == {}
+
+
+def test_only_the_bindings_of_values_look_inside_a_tensor():
+    """values.h shows the inside to all that include it."""
+    sources = (path for path in (ROOT / "python/src").rglob("*") if path.is_file())
+    users = {path.name for path in sources if re.search(r"(?<!::)\bdetail::", path.read_text())}
+    assert users <= {"values.h", "values.cpp", "bind_values.cpp", "import_numpy.cpp"}
 
 
 @pytest.mark.parametrize(
@@ -86,6 +104,7 @@ def test_includes_follow_the_layers():
         ("src/cuda/device/launch.cuh", "src/cuda/copy/transpose.h"),
         ("src/dispatch/operator.cpp", "src/ops/builtin.h"),
         ("src/unlisted/new.cpp", "src/base/check.h"),
+        ("python/src/bind_operators.cpp", "src/runtime/registry.h"),
         ("examples/values/main.cpp", "src/base/check.h"),
     ],
 )

@@ -111,14 +111,19 @@ def test_gradients_in_place(function, overwritten):
     assert_equal(expected, inputs[overwritten])
 
 
-def test_out_names_the_forward_result_when_none_is_given_by_position():
-    x, grad = random(3, 4), random(3, 4, seed=1)
-    y = sw.softmax(x).numpy()
-    before = y.copy()
-    assert_equal(sw.softmax_grad(out=y, out_grad=grad), sw.softmax_grad(before, grad))
-    np.testing.assert_array_equal(y, before)
-    total = sw.logsumexp(x)
-    assert_equal(sw.logsumexp_grad(x=x, out=total, out_grad=2.0), sw.logsumexp_grad(x, total, 2.0))
+@pytest.mark.parametrize("name", ["softmax_grad", "log_softmax_grad", "logsumexp_grad"])
+def test_out_is_never_the_forward_result(name):
+    x, dx = np.log([0.25, 0.75]), np.full(2, 7.0)
+    arguments, expected = {
+        "softmax_grad": ({"y": [0.25, 0.75], "out_grad": [1, 0]}, [0.1875, -0.1875]),
+        "log_softmax_grad": ({"y": x, "out_grad": [1, 0]}, [0.75, -0.75]),
+        "logsumexp_grad": ({"x": x, "y": 0.0, "out_grad": 2}, [0.5, 1.5]),
+    }[name]
+    getattr(sw, name)(**arguments, out=dx)
+    np.testing.assert_allclose(dx, expected)
+    del arguments["y"]
+    with pytest.raises(TypeError, match="required argument 'y'"):
+        getattr(sw, name)(**arguments, out=dx)
 
 
 def test_a_cast_of_equal_width_in_place():

@@ -70,7 +70,7 @@ BAD_TYPES = {
     "softmax: safe is 'no'": lambda: sw.softmax(X, safe="no"),
     "softmax: out is [0.0]": lambda: sw.softmax(X, out=[0.0]),
     "softmax: out has dtype float64": lambda: sw.softmax(X, out=np.zeros((2, 3))),
-    "softmax_grad: out_grad is None": lambda: sw.softmax_grad(X),
+    "softmax_grad: out_grad is None": lambda: sw.softmax_grad(X, None),
     "logsumexp: axis[1] is None": lambda: sw.logsumexp(X, [0, None]),
     "frame: pad is 1": lambda: sw.frame(X, 1, 1, pad=1),
     "concat: xs is ": lambda: sw.concat(X),

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -34,8 +35,7 @@ def parameters(function):
     for node in ast.walk(arguments):
         if isinstance(node, ast.arg):
             node.annotation = None
-    # An overload for one kind of `y` cannot repeat its default.
-    return ast.unparse(arguments).replace("y=None, out_grad", "y, out_grad")
+    return ast.unparse(arguments)
 
 
 SCOPES = [(STUB, _core)] + [(node, getattr(_core, name)) for name, node in CLASSES.items()]
@@ -53,6 +53,12 @@ def test_the_stub_matches_the_extension(scope, real):
         if not is_property:
             signature = member.__doc__.splitlines()[0]
             assert parameters(node) == parameters(ast.parse(f"def {signature}: ...").body[0])
+
+
+def test_the_stub_has_what_make_stub_writes():
+    script = runpy.run_path(str(PAGE.parents[1] / "scripts/operator_stub.py"))
+    written = script["STUB"].read_text().split(script["MARK"])[1]
+    assert ast.dump(ast.parse(written)) == ast.dump(ast.parse("".join(script["derived_declarations"]())))
 
 
 def test_every_public_name_is_exported_and_documented():

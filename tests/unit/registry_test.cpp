@@ -107,6 +107,70 @@ TEST(OutsideOperator, NeverSeesAnOutThatOverlapsItsInput) {
   EXPECT_EQ(floats(memory), (Floats{0, 0, 10, 20, 30}));
 }
 
+TEST(OutsideOperator, AnOutIsModifiedEvenIfItsKernelStopsPartWay) {
+  struct Interrupt {};
+  static const Operator op = [] {
+    const Operator fresh = register_operator(scalar_definition("test_interrupted"));
+    register_kernel("test_interrupted", Backend::cpu, Layout::any, kFloat32, [](const KernelCall& call) {
+      write_value<7>(call);
+      throw Interrupt();
+    });
+    return fresh;
+  }();
+  const Tensor saved = logsumexp(leaf({3}));
+  EXPECT_THROW(op({ramp({2})}, {}, saved.detach()), Interrupt);
+  EXPECT_EQ(saved.item(), 7);
+  EXPECT_TRUE(refuses([&] { saved.backward(); }, {"backward:", "logsumexp"}));
+}
+
+TEST(NamedAttributes, ReplaceTheDefaultsOfTheOptions) {
+  const Attributes attributes =
+      find_operator("ctc_loss").attributes({{"reduction", "mean"}, {"blank", -1}, {"batch_first", true}});
+  const auto& options = attributes.as<CtcOptions>();
+  EXPECT_EQ(options.reduction, Reduction::mean);
+  EXPECT_EQ(options.blank, -1);
+  EXPECT_TRUE(options.batch_first && options.from_logits && !options.zero_infinity);
+
+  const Operator framing = find_operator("frame");
+  const Attributes padded =
+      framing.attributes({{"frame_length", 2}, {"hop_length", 2}, {"pad", Indices{1, 0}}});
+  EXPECT_EQ(floats(framing({ramp({3})}, padded)), (Floats{0, 1, 0, 2}));
+  EXPECT_EQ(find_operator("cast").attributes({{"dtype", "int8"}}).as<DType>(), DType::int8);
+}
+
+TEST(NamedAttributes, AreChecked) {
+  const auto refused = []<class Exception = TypeError>(
+      const char* op, const std::vector<NamedAttribute>& values, const char* text) {
+    return refuses<Exception>([&] { find_operator(op).attributes(values); }, {op, text});
+  };
+  EXPECT_TRUE(refused("softmax", {{"dim", 0}}, "no attribute named 'dim'"));
+  EXPECT_TRUE(refused("softmax", {{"axis", 0}, {"axis", 1}}, "axis is given twice"));
+  EXPECT_TRUE(refused("softmax", {{"axis", 0.5}}, "axis must be an integer"));
+  EXPECT_TRUE(refused("cast", {}, "dtype is missing"));
+  EXPECT_TRUE(refused.operator()<ValueError>("softmax", {{"axis", int64_t{1} << 32}}, "axis is 4294967296"));
+  EXPECT_TRUE(refused.operator()<ValueError>("ctc_loss", {{"reduction", "max"}}, "'none', 'sum' or 'mean'"));
+}
+
+TEST(NamedAttributes, EditingACopyLeavesTheOriginal) {
+  const Attributes original = find_operator("softmax").attributes();
+  Attributes copy = original;
+  copy.edit<SoftmaxOptions>().axis = 0;
+  EXPECT_EQ(original.as<SoftmaxOptions>().axis, -1);
+  EXPECT_EQ(copy.as<SoftmaxOptions>().axis, 0);
+}
+
+TEST(Definition, HoldsAllThatTheEagerFunctionDoes) {
+  const Operator cut = find_operator("split");
+  const std::array inputs{ramp({1, 4}, DType::int32)};
+  const Attributes halves = cut.attributes({{"num_or_sections", 2}, {"axis", -1}});
+  EXPECT_EQ(cut.infer(inputs, halves).at(1).shape, (Dims{1, 2}));
+  EXPECT_EQ(floats(cut.results(inputs, halves).at(1)), (Floats{2, 3}));
+  const Operator join = find_operator("concat");
+  EXPECT_TRUE(refuses([&] { join({inputs[0]}, join.attributes({{"axis", 2}})); }, {"concat:", "axis is 2"}));
+  const Operator reduce = find_operator("logsumexp");
+  EXPECT_EQ(reduce.infer(inputs, reduce.attributes())[0].dtype, DType::float32);
+}
+
 TEST(Profile, CountsKernelsForwardAndBackward) {
   const Tensor x = leaf({3});
   const Profile profile;
