@@ -22,15 +22,24 @@ template <class... Parts>
   throw nb::type_error(join(op, "() ", parts...).c_str());
 }
 
-/// Sets Python's error for the exception that is being handled. nanobind translates only what its own
-/// functions throw, so one of those throws it again.
-PyObject* raise_in_python() {
-  static std::exception_ptr thrown;
-  static const nb::handle rethrow =
-      nb::cpp_function([] { std::rethrow_exception(std::exchange(thrown, nullptr)); }).release();
-  thrown = std::current_exception();
-  return PyObject_CallNoArgs(rethrow.ptr());
-}
+/// nanobind translates only the exceptions of its own functions, so ours are thrown again by one of those.
+class ExceptionRelay {
+ public:
+  static ExceptionRelay& instance() {
+    static auto* const relay = new ExceptionRelay;
+    return *relay;
+  }
+
+  /// Sets Python's error for the exception that is being handled.
+  PyObject* raise() {
+    thrown_ = std::current_exception();
+    return PyObject_CallNoArgs(rethrow_.ptr());
+  }
+
+ private:
+  std::exception_ptr thrown_;
+  nb::object rethrow_ = nb::cpp_function([this] { std::rethrow_exception(std::exchange(thrown_, nullptr)); });
+};
 
 /// `model` gives an upstream gradient its dtype and device; it may be undefined.
 Tensor to_input(Call& call, const InputRule& rule, nb::handle value, const Tensor& model) {
@@ -80,6 +89,7 @@ const OperatorFunction& OperatorFunction::of(const Operator& op) {
 }
 
 OperatorFunction::OperatorFunction(const Operator& op) : op_(op), definition_(op.definition()) {
+  ExceptionRelay::instance();  // not first when memory has run out
   gradient_model_ = std::ranges::find_if_not(definition_.inputs, is_gradient) - definition_.inputs.begin();
   add_inputs(false);
   for (std::size_t i = 0; i < definition_.attribute_rules.size(); ++i) {
@@ -224,7 +234,7 @@ PyObject* OperatorFunction::enter(PyObject* self, PyObject* const* arguments, Py
   function.match(positional, keywords, values);
   return function.call(values).release().ptr();
 } catch (...) {
-  return raise_in_python();
+  return ExceptionRelay::instance().raise();
 }
 
 }  // namespace sternway::python

@@ -45,6 +45,6 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def compiler_flags() -> list[str]:
-    """What a C++ compiler needs, after the sources, to build a library that adds operators to this package."""
+    """The C++ flags, to follow the sources, that build a library of operators for this package."""
     module = Path(_core.__file__).absolute()
     return ["-std=c++20", "-shared", "-fPIC", f"-I{module.parent / 'include'}", str(module)]

@@ -76,7 +76,7 @@ Attributes Attributes::owned() const {
 
 void Attributes::throw_wrong_type(const std::type_info& wanted) const {
   fail<TypeError>("attributes", "the operator reads a ", wanted.name(), ", but the call passed ",
-                  type_ == nullptr ? "none" : type_->name());
+                  type_ == nullptr ? "none; only its attribute_rules can be passed by name" : type_->name());
 }
 
 Attributes Operator::attributes(const std::vector<NamedAttribute>& values) const {
