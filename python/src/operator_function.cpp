@@ -41,16 +41,16 @@ class ExceptionRelay {
   nb::object rethrow_ = nb::cpp_function([this] { std::rethrow_exception(std::exchange(thrown_, nullptr)); });
 };
 
-/// `model` gives an upstream gradient its dtype and device; it may be undefined.
-Tensor to_input(Call& call, const InputRule& rule, nb::handle value, const Tensor& model) {
+/// `model` gives an upstream gradient its dtype and device; it may be null or undefined.
+Tensor to_input(Call& call, const InputRule& rule, nb::handle value, const Tensor* model) {
   const char* const name = rule.name.c_str();
   if (rule.optional && value.is_none()) return {};
   if (rule.kind == InputKind::integers) {
     if (value.is_none()) fail_type(call[name], value, "an array or a list of integers");
     return call.integers(name, value);
   }
-  if (!is_gradient(rule) || !model.defined()) return call.input(name, value);
-  const View& view = model.view();
+  if (!is_gradient(rule) || model == nullptr || !model->defined()) return call.input(name, value);
+  const View& view = model->view();
   return call.gradient(name, value, rule.kind == InputKind::gradient ? view.dtype : compute_dtype(view.dtype),
                        view.device);
 }
@@ -61,9 +61,8 @@ class Inputs {
   explicit Inputs(std::size_t rules) : single_(rules, [](std::size_t) { return Tensor(); }), all_(single_) {}
 
   void read(Call& call, const InputRule& rule, std::size_t index, nb::handle value, std::size_t model) {
-    static const Tensor kUndefined;
     if (!rule.repeated) {
-      all_[index] = to_input(call, rule, value, model < all_.size() ? all_[model] : kUndefined);
+      all_[index] = to_input(call, rule, value, model < all_.size() ? &all_[model] : nullptr);
       return;
     }
     repeated_ = call.inputs(rule.name.c_str(), value);

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <new>
-#include <span>
 
 namespace sternway {
 
@@ -32,7 +32,7 @@ class SmallVector {
       : data_(capacity > N ? std::allocator<T>().allocate(capacity) : reinterpret_cast<T*>(local_)),
         capacity_(capacity) {}
 
-  alignas(T) std::byte local_[N * sizeof(T)];
+  alignas(T) std::byte local_[sizeof(std::array<T, N>)];
   T* data_;
   std::size_t capacity_;
   std::size_t size_ = 0;
