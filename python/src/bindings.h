@@ -12,5 +12,6 @@ void bind_plugins(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_torch_threads(nb::module_& module);
 void bind_values(nb::module_& module);
+void bind_xla(nb::module_& module);
 
 }  // namespace sternway::python

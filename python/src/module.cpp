@@ -108,4 +108,5 @@ NB_MODULE(_core, module) {
   python::bind_plugins(module);
   python::bind_runtime(module);
   python::bind_torch_threads(module);
+  python::bind_xla(module);
 }

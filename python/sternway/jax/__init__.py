@@ -1,0 +1,10 @@
+"""sternway's kernels in JAX, which XLA calls on its own buffers."""
+
+import jax as _jax
+
+if _jax.__version_info__ < (0, 10):
+    raise ImportError(f"sternway.jax needs JAX 0.10 or later, but this is JAX {_jax.__version__}")
+
+from sternway.jax._ctc import ctc_loss
+
+__all__ = ["ctc_loss"]

@@ -1,0 +1,97 @@
+"""optax's `ctc_loss`."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+import sternway as sw
+from sternway.jax._bridge import Arrays, apply, shard_by_batch, with_saved_gradients
+
+
+def _evaluate(
+    blank: int, logits: jax.Array, padded: jax.Array, labels: jax.Array, label_lengths: jax.Array, *, grad: bool
+) -> Arrays:
+    """The loss, and its gradient if asked for. optax skips padded frames wherever they are, and the kernel
+    needs them at the end."""
+    lengths = jnp.sum(~padded, axis=1, dtype=jnp.int32)
+
+    def in_order(scores: jax.Array) -> Arrays:
+        shapes = [(), scores.shape[1:]] if grad else [()]
+        return apply(
+            "ctc_loss_and_grad" if grad else "ctc_loss",
+            [scores, labels, lengths, label_lengths],
+            [(shape, scores.dtype) for shape in shapes],
+            blank=blank,
+            batch_first=True,
+        )
+
+    def reordered(scores: jax.Array) -> Arrays:
+        order = jnp.argsort(padded, axis=1, stable=True)[..., None]
+        loss, *grads = in_order(jnp.take_along_axis(scores, order, axis=1))
+        return [loss, *(jnp.take_along_axis(g, jnp.argsort(order, axis=1), axis=1) for g in grads)]
+
+    has_gaps = jnp.any(padded[:, :-1] & ~padded[:, 1:])
+    results: Arrays = jax.lax.cond(has_gaps, reordered, in_order, logits)
+    return results
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _ctc_loss(
+    blank: int,
+    logits: jax.Array,
+    logit_paddings: jax.Array,
+    labels: jax.Array,
+    label_paddings: jax.Array,
+    log_epsilon: jax.Array,
+) -> jax.Array:
+    def loss_and_gradient(*inputs: jax.Array) -> tuple[Arrays, list[Arrays]]:
+        loss, gradient = _evaluate(blank, *inputs, grad=True)
+        return [loss], [[gradient]]
+
+    inputs = [
+        # A half-precision gradient must not be rounded before the loss scale has been applied to it.
+        logits.astype(jnp.promote_types(logits.dtype, jnp.float32)),
+        logit_paddings != 0,
+        labels.astype(jnp.int64 if labels.dtype.itemsize == 8 else jnp.int32),
+        jnp.sum(label_paddings == 0, axis=1, dtype=jnp.int32),
+    ]
+    function = with_saved_gradients(functools.partial(_evaluate, blank, grad=False), loss_and_gradient)
+    (loss,) = function(*shard_by_batch(inputs))
+    return jnp.where(loss == jnp.inf, -log_epsilon.astype(loss.dtype), loss)
+
+
+def _check_shape(name: str, array: jax.Array, fits: bool, rule: str) -> None:
+    if not fits:
+        raise sw.ValueError(f"ctc_loss: {name} has shape {list(array.shape)}, but must be {rule}")
+
+
+def ctc_loss(
+    logits: ArrayLike,
+    logit_paddings: ArrayLike,
+    labels: ArrayLike,
+    label_paddings: ArrayLike,
+    *,
+    blank_id: int = 0,
+    log_epsilon: ArrayLike = -1e5,
+) -> jax.Array:
+    """`optax.ctc_loss`: the loss of each sequence, [B].
+
+    `logits` is [B, T, V] and `labels` is [B, L]. The paddings, [B, T] and [B, L], are 1 where a
+    position is to be ignored; labels must be padded at the end. A target that cannot fit has loss
+    `-log_epsilon` and gradient 0.
+    """
+    x, x_paddings, y, y_paddings = map(jnp.asarray, (logits, logit_paddings, labels, label_paddings))
+    _check_shape("logits", x, x.ndim == 3, "[B, T, V]")
+    batch, frames, classes = x.shape
+    _check_shape("logit_paddings", x_paddings, x_paddings.shape == (batch, frames), f"[{batch}, {frames}]")
+    _check_shape("labels", y, y.ndim == 2 and y.shape[0] == batch, f"[{batch}, L]")
+    _check_shape("label_paddings", y_paddings, y_paddings.shape == y.shape, str(list(y.shape)))
+    if not -classes <= blank_id < classes:
+        raise sw.ValueError(
+            f"ctc_loss: blank_id is {blank_id}, but logits has {classes} classes; "
+            f"it must be in [{-classes}, {classes})"
+        )
+    loss: jax.Array = _ctc_loss(int(blank_id), x, x_paddings, y, y_paddings, log_epsilon)
+    return loss
