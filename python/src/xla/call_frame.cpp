@@ -29,7 +29,8 @@ DType to_dtype(ElementType type) {
   for (const auto& [theirs, ours] : kDTypes) {
     if (theirs == type) return ours;
   }
-  fail<TypeError>(kModule, "an array has XLA's element type ", static_cast<int>(type), ", which sternway lacks");
+  fail<TypeError>(kModule, "an array has XLA's element type ", static_cast<int>(type),
+                  ", which sternway lacks");
 }
 
 template <class Struct>
@@ -62,7 +63,8 @@ const T& value_at(const Dictionary& dictionary, std::int64_t index) {
 template <class T>
 const T& find(const Dictionary& dictionary, std::string_view name, AttributeType type) {
   for (std::int64_t i = 0; i < dictionary.count; ++i) {
-    if (text_of(*dictionary.names[i]) == name && dictionary.types[i] == type) return value_at<T>(dictionary, i);
+    if (text_of(*dictionary.names[i]) == name && dictionary.types[i] == type)
+      return value_at<T>(dictionary, i);
   }
   fail(kModule, "the call lacks the attribute '", name, "'");
 }

@@ -7,7 +7,8 @@
 
 namespace sternway::xla {
 
-/// Throws DeviceError unless XLA's interface is of a version, and its structs of sizes, that `ffi.h` describes.
+/// Throws DeviceError unless XLA's interface is of a version, and its structs of sizes, that `ffi.h`
+/// describes.
 void check_interface(const CallFrame& frame);
 
 /// Answers XLA's question about the handler's version, if that is what this call is.

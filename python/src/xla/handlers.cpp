@@ -1,7 +1,8 @@
 // The functions that XLA calls to run any registered operator. They never take the GIL.
 //
 // On the CPU an operator is two calls. `check_on_cpu` writes a message for each sequence that the operator
-// would refuse, the devices agree on the first of them, and `apply_on_cpu` reports it before it runs anything.
+// would refuse, the devices agree on the first of them, and `apply_on_cpu` reports it before it runs
+// anything.
 // `_lower_for_cpu` in sternway/jax/_bridge.py joins the two, and says why.
 #include <sys/mman.h>
 
@@ -80,8 +81,8 @@ void check_on_cpu(const CallFrame& frame) {
   }
 }
 
-/// Removes the last two operands, the index of the first sequence that was refused and its message. Returns the
-/// message, with that index in place of the subscript that the sequence had as a batch of one.
+/// Removes the last two operands, the index of the first sequence that was refused and its message. Returns
+/// the message, with that index in place of the subscript that the sequence had as a batch of one.
 std::string take_first_refusal(Tensors& operands) {
   const Tensor index = operands.at(operands.size() - 2);
   std::string message = index.numel() > 0 ? operands.back().view().data<char>() : "";

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import NamedSharding, PartitionSpec
 
 import sternway as sw
 from sternway.jax import _xla
@@ -21,14 +20,15 @@ Result = tuple[tuple[int, ...], Any]
 
 _MESSAGE_BYTES = 256
 
-_apply = Primitive("sternway")
+_apply: Any = Primitive("sternway")
 _apply.multiple_results = True
 _xla.register_handlers()
 
 
 def apply(operator: str, inputs: Arrays, results: Sequence[Result], **attributes: Any) -> Arrays:
     """Runs an operator whose inputs and results all have the batch as axis 0, and whose sequences are
-    independent. Optional inputs may be left off the end. A list attribute is given as a tuple."""
+    independent. The first input has further axes, and optional ones may be left off the end. A list attribute
+    is given as a tuple. A derivative comes from `with_saved_gradients`, `custom_jvp` or `custom_vjp`."""
     outputs: Arrays = _apply.bind(
         *shard_by_batch(inputs),
         operator=operator,
@@ -44,8 +44,8 @@ def with_saved_gradients(
 ) -> Callable[..., Arrays]:
     """Makes `losses`, each of shape [B], differentiable by its leading inputs.
 
-    `losses_and_gradients` takes the same inputs. It also returns `gradients[i][j]`, that of loss i by input j.
-    They are saved and scaled, not recomputed, since XLA fuses the scaling into whatever comes next.
+    `losses_and_gradients` takes the same inputs, and also returns `gradients[i][j]`, that of loss i by
+    input j. They are saved and scaled, not recomputed, since XLA fuses the scaling into whatever comes next.
     """
     function = jax.custom_jvp(losses)
 
@@ -68,34 +68,38 @@ def shard_by_batch(arrays: Arrays, batch_rank: int = 1) -> Arrays:
     """Gives the arrays one type of sharding: over explicit mesh axes, the same split of the batch and of
     nothing else; under `shard_map`, the same varying axes. Automatic axes are left to XLA."""
     types = [jax.typeof(x) for x in arrays]
-    varying = frozenset[Any]().union(*(each.manual_axis_type.varying for each in types))
-    arrays = [
-        jax.lax.pcast(x, tuple(missing), to="varying") if missing else x
-        for x, missing in zip(arrays, (varying - each.manual_axis_type.varying for each in types), strict=True)
-    ]
+    varying = [each.manual_axis_type.varying for each in types]
+    missing = [sorted(set().union(*varying) - axes, key=str) for axes in varying]
+    arrays = [jax.lax.pcast(x, tuple(axes), to="varying") for x, axes in zip(arrays, missing, strict=True)]
     shardings = [each.sharding for each in types if any(each.sharding.spec)]
     if not shardings:
         return arrays
     leader = max(shardings, key=lambda sharding: sum(map(bool, sharding.spec[:batch_rank])))
-    by_batch = NamedSharding(leader.mesh, PartitionSpec(*leader.spec[:batch_rank]))
-    return [jax.sharding.reshard(x, by_batch) for x in arrays]
+    return [jax.reshard(x, _batch_part(leader, batch_rank)) for x in arrays]  # type: ignore[no-untyped-call]
+
+
+def _batch_part(sharding: Any, batch_rank: int) -> Any:
+    return sharding.update(spec=sharding.spec.update(partitions=sharding.spec[:batch_rank]))
 
 
 def _result_type(model: Any, batch_rank: int, result: Result) -> Any:
     shape, dtype = result
-    sharding = model.sharding.update(spec=PartitionSpec(*model.sharding.spec[:batch_rank]))
-    return model.update(shape=model.shape[:batch_rank] + shape, dtype=dtype, weak_type=False, sharding=sharding)
+    sharding = _batch_part(model.sharding, batch_rank)
+    return model.update(
+        shape=model.shape[:batch_rank] + shape, dtype=dtype, weak_type=False, sharding=sharding
+    )
 
 
-@_apply.def_abstract_eval
 def _result_types(first: Any, *_: Any, results: Sequence[Result], batch_rank: int, **__: Any) -> list[Any]:
     return [_result_type(first, batch_rank, result) for result in results]
 
 
-@_apply.def_impl
-@functools.partial(jax.jit, static_argnames=("operator", "results", "attributes", "batch_rank"))
-def _run(*inputs: jax.Array, **parameters: Any) -> Any:
-    return _apply.bind(*inputs, **parameters)
+_compiled = jax.jit(_apply.bind, static_argnames=("operator", "results", "attributes", "batch_rank"))
+
+
+def _run_eagerly(*inputs: jax.Array, **parameters: Any) -> Any:
+    with jax.disable_jit(False):
+        return _compiled(*inputs, **parameters)
 
 
 def _add_batch_axis(
@@ -156,7 +160,7 @@ def _lower_for_cpu(context: Any, *operands: Any, batch_rank: int, **parameters: 
     process. This way all fail together, and the filler with which XLA evens out shards fails nowhere. Under
     `shard_map` devices may take different branches and so cannot confer; there the handler gives NaN.
     """
-    lower = functools.partial(_lower, batch_rank=batch_rank, **parameters)
+    lower: Callable[..., Sequence[Any]] = functools.partial(_lower, batch_rank=batch_rank, **parameters)
     index_type = _result_type(context.avals_in[0], batch_rank, ((), np.int32))
     message_type = _result_type(context.avals_in[0], batch_rank, ((_MESSAGE_BYTES,), np.uint8))
     messages = lower(_xla.CHECK, context.replace(avals_out=[message_type]), *operands)
@@ -167,6 +171,8 @@ def _lower_for_cpu(context: Any, *operands: Any, batch_rank: int, **parameters: 
     return lower(_xla.APPLY, context.replace(avals_in=all_types), *operands, *refusal)
 
 
+_apply.def_abstract_eval(_result_types)
+_apply.def_impl(_run_eagerly)
 batching.primitive_batchers[_apply] = _add_batch_axis
 ad.primitive_jvps[_apply] = _refuse_derivative
 mlir.register_lowering(_apply, _refuse_platform)

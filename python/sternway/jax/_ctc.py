@@ -4,14 +4,30 @@ import functools
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 import sternway as sw
 from sternway.jax._bridge import Arrays, apply, shard_by_batch, with_saved_gradients
 
 
+@custom_vmap
+def _anywhere(flags: jax.Array) -> jax.Array:
+    """`any`, over the axes of `vmap` too. A `cond` on a mapped value would run both its branches."""
+    return jnp.any(flags)
+
+
+_anywhere.def_vmap(lambda _size, _mapped, flags: (_anywhere(flags), False))
+
+
 def _evaluate(
-    blank: int, logits: jax.Array, padded: jax.Array, labels: jax.Array, label_lengths: jax.Array, *, grad: bool
+    blank: int,
+    logits: jax.Array,
+    padded: jax.Array,
+    labels: jax.Array,
+    label_lengths: jax.Array,
+    *,
+    grad: bool,
 ) -> Arrays:
     """The loss, and its gradient if asked for. optax skips padded frames wherever they are, and the kernel
     needs them at the end."""
@@ -32,7 +48,7 @@ def _evaluate(
         loss, *grads = in_order(jnp.take_along_axis(scores, order, axis=1))
         return [loss, *(jnp.take_along_axis(g, jnp.argsort(order, axis=1), axis=1) for g in grads)]
 
-    has_gaps = jnp.any(padded[:, :-1] & ~padded[:, 1:])
+    has_gaps = _anywhere(padded[:, :-1] & ~padded[:, 1:])
     results: Arrays = jax.lax.cond(has_gaps, reordered, in_order, logits)
     return results
 
@@ -44,7 +60,7 @@ def _ctc_loss(
     logit_paddings: jax.Array,
     labels: jax.Array,
     label_paddings: jax.Array,
-    log_epsilon: jax.Array,
+    log_epsilon: ArrayLike,
 ) -> jax.Array:
     def loss_and_gradient(*inputs: jax.Array) -> tuple[Arrays, list[Arrays]]:
         loss, gradient = _evaluate(blank, *inputs, grad=True)
@@ -59,7 +75,7 @@ def _ctc_loss(
     ]
     function = with_saved_gradients(functools.partial(_evaluate, blank, grad=False), loss_and_gradient)
     (loss,) = function(*shard_by_batch(inputs))
-    return jnp.where(loss == jnp.inf, -log_epsilon.astype(loss.dtype), loss)
+    return jnp.where(loss == jnp.inf, -jnp.asarray(log_epsilon, loss.dtype), loss)
 
 
 def _check_shape(name: str, array: jax.Array, fits: bool, rule: str) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 from jax._src.export import _export
-from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import sdy
 from jax.interpreters import mlir
 
@@ -26,7 +25,7 @@ def register_handlers() -> None:
     for target in (APPLY, CHECK):
         jax.ffi.register_ffi_target_as_batch_partitionable(target)
         # `jax.export` refuses a target unless its meaning is stable, and has no public way to say that it is.
-        getattr(_export, "_CUSTOM_CALL_TARGETS_GUARANTEED_STABLE", set()).add(target)
+        getattr(_export, "_CUSTOM_CALL_TARGETS_GUARANTEED_STABLE", set[str]()).add(target)
 
 
 def _sharding_rule(context: Any, batch_rank: int) -> Any:
@@ -36,7 +35,10 @@ def _sharding_rule(context: Any, batch_rank: int) -> Any:
     whole = itertools.count(batch_rank)
     mappings = [
         sdy.TensorMappingAttr.get(
-            [sdy.DimMappingAttr.get([axis if axis < batch_rank else next(whole)]) for axis in range(len(shape))]
+            [
+                sdy.DimMappingAttr.get([axis if axis < batch_rank else next(whole)])
+                for axis in range(len(shape))
+            ]
         )
         for shape in shapes
     ]
@@ -58,7 +60,7 @@ def call_on_shards(
 ) -> Sequence[Any]:
     """Emits a call that each device makes on its own part of the first `batch_rank` axes.
 
-    XLA splits it by the annotations alone, as the first operand is split, which must have one more axis.
+    XLA splits it by the annotations alone, as the first operand is split, which must have a further axis.
     `custom_partitioning` would put the address of a Python callback
     into the program, which could then be neither exported nor cached.
     """
@@ -67,5 +69,5 @@ def call_on_shards(
     if not any(jax.export.is_symbolic_dim(size) for aval in context.avals_in for size in aval.shape):
         annotations["sdy.sharding_rule"] = _sharding_rule(context, batch_rank)
     lower = jax.ffi.ffi_lowering(target, extra_attributes=annotations)
-    results: Sequence[ir.Value] = lower(context, *operands, **attributes)
+    results: Sequence[Any] = lower(context, *operands, **attributes)
     return results
