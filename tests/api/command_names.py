@@ -18,14 +18,14 @@ def command_names(_root: Path) -> set[str]:
         parse_arguments([])
     return {
         *promises(parse.call_args.args[0], "sternway"),
-        f"sternway: the model is {DEFAULT_MODEL} by default",
+        f"sternway --model: {DEFAULT_MODEL} by default",
     }
 
 
 def promises(parser: argparse.ArgumentParser, command: str) -> Iterator[str]:
     positionals = [action for action in parser._actions if not action.option_strings]
     if formats := parser.get_default("formats"):
-        yield f"{command}: the format is {formats[0]} by default"
+        yield f"{command} --format: {formats[0]} by default"
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for name, subcommand in action.choices.items():
@@ -38,6 +38,8 @@ def promises(parser: argparse.ArgumentParser, command: str) -> Iterator[str]:
             traits += ", required"
         if action.nargs != 0 and action.default is not None:
             traits += f", default {action.default}"
-        for name in action.option_strings or [f"argument {positionals.index(action)}"]:
-            yield f"{command} {name}: {traits}"
-            yield from (f"{command} {name} {choice}" for choice in action.choices or ())
+        for flag in action.option_strings:
+            yield f"{command} {flag}: {traits}"
+        if action in positionals:
+            yield f"{command}: argument {positionals.index(action)} is {traits}"
+        yield from (f"{command} {action.option_strings[-1]} {choice}" for choice in action.choices or ())

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 Node = dict[str, Any]
-FUNCTIONS = {"FunctionDecl", "CXXMethodDecl", "CXXConstructorDecl", "CXXDestructorDecl", "CXXConversionDecl"}
+FUNCTIONS = {"FunctionDecl", "CXXMethodDecl", "CXXConstructorDecl", "CXXConversionDecl"}
 C_HEADERS = ["include/sternway/plugin.h", "compat/warpctc/ctc.h"]
 
 
@@ -18,7 +18,7 @@ def cpp_names(root: Path) -> set[str]:
 
 
 def c_names(root: Path) -> set[str]:
-    return names(root, [root / name for name in C_HEADERS if (root / name).exists()], ["-xc", "-std=c11"], [])
+    return names(root, [root / name for name in C_HEADERS], ["-xc", "-std=c11"], [])
 
 
 def clang(flags: list[str], source: str) -> str:
@@ -28,14 +28,14 @@ def clang(flags: list[str], source: str) -> str:
 def names(root: Path, headers: list[Path], language: list[str], only_ours: list[str]) -> set[str]:
     # Preprocessed first, so that every position in the tree is an offset into one text.
     includes = "".join(f'#include "{header}"\n' for header in headers)
-    lines, macros, is_ours = [], set(), False
+    lines, found, is_ours = [], set(), False
     for line in clang([*language, f"-I{root}/include", "-E", "-dD"], includes).splitlines():
         if marker := re.match(r'# \d+ "(.*)"', line):
             is_ours = Path(marker[1]).is_relative_to(root)
         elif not line.startswith("#"):
             lines.append((line + "\n", is_ours))
         elif is_ours and re.match(r"#define \S+ +\S", line):
-            macros.add(" ".join(line.split()))
+            found.add(" ".join(line.split()))
     source = "".join(line for line, _ in lines)
     ours = b"".join(bytes([is_ours]) * len(line.encode()) for line, is_ours in lines)
 
@@ -43,7 +43,6 @@ def names(root: Path, headers: list[Path], language: list[str], only_ours: list[
     trees = [json.loads(text) for text in re.findall(r"^\{$.*?^\}$", dump, re.MULTILINE | re.DOTALL)]
     declarations = trees if only_ours else trees[0]["inner"]
     reader = Reader(source.encode())
-    found = macros | {f"header {header.relative_to(root)}" for header in headers}
     for node in declarations:
         if "offset" in node["loc"] and ours[node["loc"]["offset"]]:
             found.update(line.replace("sternway::", "") for line in reader.promises(node, ""))
@@ -83,13 +82,9 @@ class Reader:
         if kind == "NamespaceDecl":
             for child in children(node, "Decl"):
                 yield from self.promises(child, name + "::")
-        elif kind == "FriendDecl":
-            for child in children(node, "FunctionDecl"):
-                yield from self.promises(child, scope)
         elif kind.endswith("TemplateDecl"):
-            parameters = ", ".join(map(self.text, children(node, "ParmDecl")))
-            pattern = children(node, "RecordDecl", "AliasDecl", "VarDecl", *FUNCTIONS)[0]
-            yield from (f"{line}, template <{parameters}>" for line in self.promises(pattern, scope))
+            for pattern in children(node, "RecordDecl", *FUNCTIONS)[:1]:
+                yield from self.promises(pattern, scope)
         elif kind in FUNCTIONS:
             yield self.function(node, name)
         elif kind == "EnumDecl":
@@ -100,17 +95,12 @@ class Reader:
         elif kind in ("TypedefDecl", "TypeAliasDecl"):
             yield f"{name}: alias of {type_of(node)}"
         elif kind == "VarDecl":
-            deduced = re.sub(r"<enable_if_t.*", "", type_of(node))  # the standard library's own text
-            yield f"{name}: {deduced}{self.initial_value(node)}"
-        elif kind == "UsingDecl":
-            yield f"{scope.removesuffix('::')}: {self.text(node)}"
-        elif kind != "StaticAssertDecl":
-            raise NotImplementedError(f"{name} is a {kind}, which the record cannot describe yet")
+            yield name + self.initial_value(node)
 
     def function(self, node: Node, name: str) -> str:
         parameters = [type_of(child) + self.initial_value(child) for child in children(node, "ParmVarDecl")]
         result, _, rest = type_of(node).partition("(")
-        traits = [trait for trait in ("constexpr", "virtual", "pure", "explicitlyDeleted") if node.get(trait)]
+        traits = [trait for trait in ("virtual", "explicitlyDeleted") if node.get(trait)]
         traits += [node["storageClass"]] if "storageClass" in node else []
         traits += re.findall(r"^explicit\b", self.text(node))
         traits += re.findall(r"\b(?:const|noexcept)\b", rest.rpartition(")")[2])

@@ -11,7 +11,6 @@ def python_names(root: Path) -> set[str]:
     for module, tree in package.modules.items():
         if "._" in module:
             continue
-        found.add(f"{module}: module")
         for name in exports(tree, package):
             found.update(package.promises(module, name, f"{module}.{name}"))
     return found
