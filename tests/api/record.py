@@ -2,7 +2,7 @@
 
 A line comes in when the docs show its name. It goes only when it no longer holds and CHANGELOG.md names it in
 backticks, under a "### Breaking changes" heading of the newest release. Edit a line by hand only for a change
-that no program can notice, such as one more parameter with a default.
+that no program can notice.
 """
 
 import re
@@ -54,12 +54,19 @@ def names_of_breaks(root: Path) -> set[str]:
     return names_in_code("".join(part for part in parts[1:] if part.startswith("Breaking changes")))
 
 
+def gained_only_defaults(line: str, current: set[str]) -> bool:
+    """Whether a Python function is as it was, but for more optional parameters at the end."""
+    longer = re.escape(line.removesuffix(")")) + r"(, \*|, \w+=[^,]+)+\)"
+    return any(re.fullmatch(longer, other) for other in current)
+
+
 def review(root: Path, language: str, *, update: bool = False) -> list[str]:
     """What is wrong with the record. `update` first makes every change to it that is allowed."""
     file = root / "tests" / "api" / f"{language}.txt"
     recorded, current = set(file.read_text().splitlines()), READERS[language](root)
     explained = names_of_breaks(root)
-    broken = {line for line in recorded - current if not subject(line) <= explained}
+    gone = {line for line in recorded - current if not gained_only_defaults(line, current)}
+    broken = {line for line in gone if not subject(line) <= explained}
     new = documented(root, language, current) - recorded
     if update:
         file.write_text("".join(f"{line}\n" for line in sorted(recorded & current | new | broken)))

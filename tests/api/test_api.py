@@ -6,7 +6,8 @@ import pytest
 
 from record import READERS, ROOT, review
 
-# A file, a piece of it, what replaces that, and the name that this breaks; None if the docs do not show it.
+STUB = "python/sternway/_core.pyi"
+# A file, a piece of it, what replaces that, and the documented name that this breaks, if any.
 CHANGES = {
     "cpp": [
         ("include/sternway/ops.h", "Tensor softmax(", "Tensor soft_max(", "softmax"),
@@ -20,9 +21,10 @@ CHANGES = {
         ("include/sternway/plugin.h", "UINT64_C(0x3c0)", "UINT64_C(0x3)", "STERNWAY_FLOATING_DTYPES"),
     ],
     "python": [
-        ("python/sternway/__init__.py", '    "zeros",\n', "", "zeros"),
+        (STUB, "def set_num_threads(n: int)", "def set_num_threads(n: int, pin: bool)", "set_num_threads"),
+        (STUB, "def synchronize(device: Any)", "def synchronize(device: Any, spin: bool = False)", None),
         (
-            "python/sternway/_core.pyi",
+            STUB,
             "padding_value: float = 0",
             "padding_value: int = 1",
             "Ragged.to_padded",
