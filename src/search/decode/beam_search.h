@@ -10,7 +10,7 @@
 #include <array>
 #include <vector>
 
-#include "search/decode/beam_candidates.h"
+#include "search/decode/candidates.h"
 #include "search/frame_reader.h"
 
 namespace sternway::search {

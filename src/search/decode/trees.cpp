@@ -1,4 +1,4 @@
-#include "search/decode/beam_trees.h"
+#include "search/decode/trees.h"
 
 #include <algorithm>
 #include <utility>

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "search/decode/beam_trees.h"
+#include "search/decode/trees.h"
 
 namespace sternway::search {
 
