@@ -18,7 +18,7 @@ struct GreedyDecodeOptions {
 };
 
 struct BeamDecodeOptions {
-  /// The prefixes that are kept after each frame.
+  /// The prefixes that are kept after each frame: from 1 to 65,536.
   std::int64_t beam_width = 16;
   /// From 1 to `beam_width`.
   std::int64_t n_best = 1;

@@ -1,85 +1,65 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <functional>
-#include <memory>
 #include <numeric>
 #include <span>
 #include <vector>
 
 #include "cpu/parallel.h"
+#include "search/steps.h"
 
 namespace sternway::search {
 
-/// Rough times in nanoseconds, on the scale of the estimate for the whole batch.
-struct Step {
-  double spent = 0;
-  /// Its share of that estimate, which includes any work that it saved.
-  double progress = 0;
-};
-
-/// One thread's share of a batch: a sequence at a time, in short steps.
-class alignas(64) Worker {
- public:
-  virtual ~Worker() = default;
-
-  virtual void start(int64_t sequence) = 0;
-  /// Called at least once for each sequence, and then until it is done.
-  virtual Step step() = 0;
-  virtual bool done() const = 0;
-};
-
-/// Shares the sequences of a batch among the threads of the current context.
+/// Shares the sequences of a batch among workers, one for each thread of the current context. A worker
+/// searches one sequence at a time, and the largest go first, which evens out the threads.
 ///
-/// They work in rounds and all return between them. That is the only way to have the calling thread report
-/// progress on time, since an executor may leave it idle, or not use it at all.
+/// The workers run in rounds of a few hundredths of a second, and between rounds the calling thread reports
+/// progress. It could not do so during a round, since an executor may leave that thread idle.
 class BatchScheduler {
  public:
-  /// The largest sequences go first, which evens out the threads.
   explicit BatchScheduler(std::span<const int64_t> sizes)
       : order_(sizes.size()),
-        threads_(std::min<int64_t>(std::max(context_.executor->concurrency(), 1), std::ssize(sizes))) {
+        workers_(std::min<int64_t>(std::max(context_.executor->concurrency(), 1), std::ssize(sizes))) {
     std::iota(order_.begin(), order_.end(), 0);
     std::ranges::sort(order_, std::greater(), [&](int64_t sequence) { return sizes[sequence]; });
   }
 
-  /// The sequence that each worker starts with. It gets no larger one later.
-  std::span<const int64_t> first_sequences() const { return std::span(order_).first(threads_); }
+  /// By worker: the sequence that it starts with. It gets no larger one later.
+  std::span<const int64_t> first_sequences() const { return std::span(order_).first(workers_); }
 
   struct Job {
-    /// Called on the calling thread, for each of `first_sequences`.
-    std::function<std::unique_ptr<Worker>(int64_t sequence)> make_worker;
+    /// Makes the search of a sequence. `worker` tells whose memory it may use.
+    std::function<Steps(int64_t worker, int64_t sequence)> search;
     /// An estimate for the whole batch.
     double nanoseconds;
-    /// Gets rising fractions below 1, unless it is empty.
+    /// Gets fractions below 1 that never fall, unless it is empty.
     const std::function<void(double)>& progress;
     bool flush_subnormals = false;
   };
 
+  /// Runs every search to its end.
   void run(const Job& job) {
-    if (threads_ == 0) return;
-    std::vector<Share> shares(threads_);
-    for (int64_t i = 0; i < threads_; ++i) shares[i] = {.worker = job.make_worker(order_[i]), .rank = i};
-    next_rank_ = threads_;
+    if (workers_ == 0) return;
+    std::vector<Worker> workers(workers_);
+    for (int64_t i = 0; i < workers_; ++i) workers[i].search = job.search(i, order_[i]);
+    started_ = workers_;
     const double nanoseconds_each =
-        std::min(job.nanoseconds / static_cast<double>(threads_), kRoundNanoseconds);
-    const cpu::Work round{.items = threads_,
+        std::min(job.nanoseconds / static_cast<double>(workers_), kRoundNanoseconds);
+    const cpu::Work round{.items = workers_,
                           .nanoseconds_each = static_cast<int64_t>(nanoseconds_each) + 1,
                           .flush_subnormals = job.flush_subnormals};
     while (true) {
       const Clock::time_point start = Clock::now();
-      cpu::parallel_for(context_, round, [&](int64_t i, std::byte* /*scratch*/) { work(shares[i], start); });
-      if (std::ranges::none_of(shares, [&](const Share& share) { return has_work(share); })) return;
+      cpu::parallel_for(context_, round,
+                        [&](int64_t i, std::byte* /*scratch*/) { run_round(job, i, workers[i], start); });
+      if (std::ranges::all_of(workers, &Worker::finished)) return;
       double done = 0;
-      for (const Share& share : shares) done += share.progress;
+      for (const Worker& worker : workers) done += worker.progress;
       if (job.progress) job.progress(done / (std::max(job.nanoseconds, done) + 1));
     }
   }
-
-  /// The work between two looks at the clock, unless one step takes longer.
-  static constexpr double kLookNanoseconds = 100e3;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -89,40 +69,37 @@ class BatchScheduler {
   /// What a step costs even if it has no frames.
   static constexpr double kStepNanoseconds = 10;
 
-  struct alignas(64) Share {
-    std::unique_ptr<Worker> worker;
-    /// Its sequence's place in the order.
-    int64_t rank = 0;
-    bool started = false;
+  struct alignas(64) Worker {
+    Steps search;
+    /// The sum over its steps.
     double progress = 0;
+    bool finished = false;
   };
 
-  bool has_work(const Share& share) const { return share.rank < std::ssize(order_); }
-
-  void work(Share& share, Clock::time_point start) {
-    Worker& worker = *share.worker;
-    double next_look = kLookNanoseconds;
-    for (double spent = 0; has_work(share) && spent < kRoundNanoseconds; spent += kStepNanoseconds) {
-      if (spent >= next_look) {
+  /// Takes steps until the round that began at `start` is over, or no sequence is left.
+  void run_round(const Job& job, int64_t index, Worker& worker, Clock::time_point start) {
+    double next_clock_read = kNanosecondsPerClockRead;
+    for (double spent = 0; !worker.finished && spent < kRoundNanoseconds; spent += kStepNanoseconds) {
+      if (spent >= next_clock_read) {
         if (Clock::now() - start >= std::chrono::duration<double, std::nano>(kRoundNanoseconds)) return;
-        next_look = spent + kLookNanoseconds;
+        next_clock_read = spent + kNanosecondsPerClockRead;
       }
-      if (!share.started) worker.start(order_[share.rank]);
-      share.started = true;
-      const Step step = worker.step();
-      spent += step.spent;
-      share.progress += step.progress;
-      if (worker.done()) {
-        share.started = false;
-        share.rank = next_rank_++;
+      if (const std::optional<Step> step = worker.search.next()) {
+        spent += step->spent;
+        worker.progress += step->progress;
+      } else if (const int64_t rank = started_++; rank < std::ssize(order_)) {
+        worker.search = job.search(index, order_[rank]);
+      } else {
+        worker.finished = true;
       }
     }
   }
 
   Context context_ = current_context();
+  /// The sequences, largest first. Workers have taken the first `started_`.
   std::vector<int64_t> order_;
-  int64_t threads_;
-  std::atomic<int64_t> next_rank_ = 0;
+  std::atomic<int64_t> started_ = 0;
+  int64_t workers_;
 };
 
 }  // namespace sternway::search

@@ -189,6 +189,14 @@ def test_nan_is_never_hidden(dtype, poison, classes):
     assert result.spans(1) == []
 
 
+def test_a_vocabulary_that_takes_several_steps_to_read():
+    scores = np.full((2, 1, 2**19 + 3), -30, np.float32)
+    scores[0, 0, 2**18], scores[1, 0, -1] = -1, -2
+    assert sw.ctc_align(scores, [[-2]], wildcard=-2, wildcard_penalty=0).scores.item() == -3
+    scores[0, 0, 2**18 + 1] = np.nan
+    assert np.isnan(sw.ctc_align(scores, [[1]]).scores.item())
+
+
 def test_a_sum_that_overflows_is_nan():
     assert np.isnan(sw.ctc_align(np.full((3, 1, 2), 1e308), [[1]]).scores.item())
 

@@ -12,6 +12,7 @@ from hour_of_speech import PLANTED_HOUR
 from numpy_reference import FLOATING
 
 DECODERS = [sw.ctc_greedy_decode, sw.ctc_beam_decode]
+WIDEST = 65_536
 
 
 def close(score):
@@ -48,7 +49,7 @@ def test_an_unpruned_search_is_exact(frames, classes, spread):
     scores = noise(frames, frames, classes, spread=spread) + 0.5  # not normalised
     blank = frames % classes
     expected = by_enumeration(scores, blank)
-    for width in (2**62, 2 * len(expected)):
+    for width in (WIDEST, 2 * len(expected)):
         got = whole_beam(scores, width, blank=blank - classes)
         assert [h.score for h in got] == sorted((h.score for h in got), reverse=True)
         assert len(got) == len(expected)
@@ -66,6 +67,22 @@ def test_a_large_vocabulary():
     check_search(noise(0, 5, 5000, spread=2), 3, blank=4999)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_a_vocabulary_that_takes_several_steps_to_read(dtype, order):
+    labels = np.array([0, 7, 2**18 - 1, 2**18, 2**19 + 2])
+    small = noise(5, 8, 5).astype(dtype)
+    large = np.full((8, 2**19 + 3), -np.inf, dtype, order)
+    large[:, labels] = small
+    expected = prefix_search(small.astype(np.float64), 6)
+    assert whole_beam(large, 6) == [(labels[t].tolist(), close(s), f) for t, s, f in expected]
+    assert sw.ctc_greedy_decode(large[:, None]) == [collapse(labels[small.argmax(-1)])[0]]
+    for label in labels:
+        large[:, label] = np.nan
+        assert math.isnan(whole_beam(large, 6)[0].score)
+        large[:, label] = 0
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_prefixes_keep_their_identity_through_garbage_collection(seed):
     """With two labels, prefixes often leave the beam and return while their children stay."""
@@ -80,14 +97,33 @@ def test_frames_too_wide_for_linear_arithmetic_among_ordinary_ones():
     check_search(scores, 30)
 
 
-def test_underflow_spares_the_hypotheses_near_the_best():
+@pytest.mark.parametrize("drop", [(100, 400), (500, 900), (800, 5000)])
+def test_underflow_loses_no_path(drop):
     random = np.random.default_rng(0)
-    for width in [2, 3, 4] * 30:
-        scores = random.standard_normal((10, 3))
-        scores -= (random.random(scores.shape) < 0.45) * random.uniform(800, 5000, scores.shape)
-        expected = prefix_search(scores, width)
-        near = [(t, close(s), f) for t, s, f in expected if s > expected[0][1] - 500]
-        assert whole_beam(scores, width)[: len(near)] == near
+    for width in [1, 2, 3, 4] * 25:
+        scores = random.standard_normal((14, 3))
+        check_search(
+            scores - (random.random(scores.shape) < 0.45) * random.uniform(*drop, scores.shape), width
+        )
+
+
+@pytest.mark.parametrize("extreme", [-800, -1e9, -1e30, -1e300, 1e9, 1e30])
+def test_masks_and_boosts_in_a_beam_with_just_enough_room(extreme):
+    random = np.random.default_rng(0)
+    for _ in range(150):
+        scores = random.standard_normal((5, 2)) + random.choice([0, 0, extreme, -np.inf], (5, 2))
+        prefixes = [by_enumeration(scores[:frames]) for frames in range(1, 6)]
+        if prefixes[-1]:
+            got = {tuple(h.tokens): h.score for h in whole_beam(scores, max(map(len, prefixes)))}
+            assert got == {tokens: close(score) for tokens, (score, _) in prefixes[-1].items()}
+
+
+def test_results_longer_than_a_step():
+    frames = 2**19 + 70
+    path = np.arange(frames) % 2 + 1
+    scores = np.where(np.eye(3)[path], -0.5, -np.inf)[:, None]
+    assert sw.ctc_greedy_decode(scores) == [path.tolist()]
+    assert sw.ctc_beam_decode(scores) == [[(path.tolist(), -frames / 2, list(range(frames)))]]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -184,7 +220,9 @@ def test_bad_arguments(decode, change, error, message):
         decode(**{"log_probs": np.zeros((4, 2, 3))} | change)
 
 
-@pytest.mark.parametrize(("name", "value"), [("beam_width", 0), ("n_best", 0), ("n_best", 17)])
+@pytest.mark.parametrize(
+    ("name", "value"), [("beam_width", 0), ("beam_width", WIDEST + 1), ("n_best", 0), ("n_best", 17)]
+)
 def test_bad_beams(name, value):
     with pytest.raises(sw.ValueError, match=f"ctc_beam_decode: {name} is {value}, but must be"):
         sw.ctc_beam_decode(np.zeros((4, 2, 3)), **{name: value})
@@ -206,9 +244,24 @@ def test_progress_rises_and_can_end_the_call(decode):
     assert seen[-1] == 1
 
 
+def test_progress_comes_within_one_wide_frame():
+    # Each class is likelier than the one before, so the last frame has billions of extensions to try.
+    scores = np.stack([np.zeros(2**21), np.linspace(0, 2, 2**21)])[:, None]
+    seen = []
+
+    def progress(fraction):
+        seen.append(fraction)
+        if len(seen) == 10:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        sw.ctc_beam_decode(scores, beam_width=WIDEST, progress=progress)
+    assert seen[-1] < 1
+
+
 def test_a_beam_far_from_full_does_not_report_every_frame():
     seen = []
-    sw.ctc_beam_decode(np.zeros((300, 1, 1)), beam_width=2**62, progress=seen.append)
+    sw.ctc_beam_decode(np.zeros((300, 1, 1)), beam_width=WIDEST, progress=seen.append)
     assert len(seen) < 300
 
 

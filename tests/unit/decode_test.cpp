@@ -4,7 +4,6 @@
 #include <map>
 #include <random>
 
-#include "search/decode/beam_search.h"
 #include "support.h"
 
 namespace sternway::unit {
@@ -19,15 +18,8 @@ Tensor noise(const Dims& shape, unsigned seed) {
   return Tensor::from_values(values, shape);
 }
 
-/// A bigram model that both rewards and penalises.
-struct Bigrams final : search::Scorer {
-  double ceiling() const override { return 1.5; }
-  double score(State previous, std::int32_t label) override { return 1.5 * std::sin(3 * previous + label); }
-  State next(State /*previous*/, std::int32_t label) override { return label; }
-};
-
 /// The textbook search, in probabilities, with class 0 as the blank. It tries every extension.
-Beam plain_search(const Tensor& scores, int64_t width, search::Scorer* scorer = nullptr) {
+Beam plain_search(const Tensor& scores, int64_t width) {
   using Weights = std::pair<double, double>;  // of paths that end in a blank, and in a label
   const auto total = [](const auto& entry) { return entry.second.first + entry.second.second; };
   const int classes = static_cast<int>(scores.shape()[2]);
@@ -43,8 +35,7 @@ Beam plain_search(const Tensor& scores, int64_t width, search::Scorer* scorer = 
       for (int c = 1; c < classes; ++c) {
         Indices longer = prefix;
         longer.push_back(c);
-        const double bonus = scorer != nullptr ? scorer->score(last, c) : 0;
-        next[longer].second += (c == last ? blank : blank + label) * std::exp(row[c] + bonus);
+        next[longer].second += (c == last ? blank : blank + label) * std::exp(row[c]);
       }
     }
     beam.assign(next.begin(), next.end());
@@ -106,18 +97,6 @@ TEST(Decode, UnprunedScoresAreMinusTheLoss) {
   for (const Hypothesis& hypothesis : hypotheses) {
     const Tensor loss = ctc_loss(scores, indices(hypothesis.tokens), {}, {}, {.from_logits = false});
     EXPECT_NEAR(hypothesis.score, -loss.item(), 1e-12);
-  }
-}
-
-TEST(Decode, AScorerWeighsEachLabelOnce) {
-  Bigrams scorer;
-  for (const int64_t width : {1, 4, 20}) {
-    const Tensor scores = noise({30, 1, 6}, width);
-    search::FrameReader frames(scores.view(), frame_layout_of(scores.view(), false));
-    search::BeamSearch search(frames, 0, width, &scorer);
-    search.start();
-    search.advance(frames.read(0, 0, 30));
-    expect_beam(search.best(width), plain_search(scores, width, &scorer));
   }
 }
 

@@ -14,13 +14,10 @@
 namespace sternway {
 namespace {
 
-using search::AlignPlan;
-using search::AlignSearch;
-using search::AlignTask;
+using search::align::Plan;
+using search::align::Task;
 
 constexpr std::string_view kOp = "ctc_align";
-
-constexpr double kCellsPerNanosecond = 4;
 
 void check_kinds(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
                  const Tensor& target_lengths) {
@@ -43,7 +40,8 @@ void check_wildcard(const AlignOptions& options, int64_t classes) {
   }
 }
 
-/// The search reads the labels from these, so a `progress` that changes the caller's cannot mislead it.
+/// Makes an empty span for each label. The search reads the labels from these, so a `progress` that changes
+/// the caller's targets cannot mislead it.
 std::vector<std::vector<TokenSpan>> spans_for(const TargetLayout& targets, int64_t batch) {
   std::vector<std::vector<TokenSpan>> spans(batch);
   for (int64_t sequence = 0, before = 0; sequence < batch; before += targets.length(sequence++)) {
@@ -54,36 +52,13 @@ std::vector<std::vector<TokenSpan>> spans_for(const TargetLayout& targets, int64
   return spans;
 }
 
-/// Runs a search at a time, in the same memory.
-class AlignWorker final : public search::Worker {
- public:
-  AlignWorker(std::span<const AlignTask> tasks, std::span<const AlignPlan> plans, std::byte* memory)
-      : tasks_(tasks), plans_(plans), memory_(memory) {}
-
-  void start(int64_t sequence) override {
-    search_ = std::make_unique<AlignSearch>(tasks_[sequence], plans_[sequence], memory_);
-  }
-  bool done() const override { return search_->done(); }
-
-  search::Step step() override {
-    const AlignSearch::Cells cells = search_->step();
-    return {static_cast<double>(cells.done) / kCellsPerNanosecond,
-            static_cast<double>(cells.planned) / kCellsPerNanosecond};
-  }
-
- private:
-  std::span<const AlignTask> tasks_;
-  std::span<const AlignPlan> plans_;
-  std::byte* memory_;
-  std::unique_ptr<AlignSearch> search_;
-};
-
-void run_tasks(const std::vector<AlignTask>& tasks, const std::function<void(double)>& progress) {
-  const std::vector<AlignPlan> plans(tasks.begin(), tasks.end());
+/// Searches every sequence. A worker's searches share memory, of the size that its first and largest needs.
+void run_tasks(const std::vector<Task>& tasks, const std::function<void(double)>& progress) {
+  const std::vector<Plan> plans(tasks.begin(), tasks.end());
   std::vector<int64_t> sizes;
   sizes.reserve(plans.size());
   double cells = 0;
-  for (const AlignPlan& plan : plans) {
+  for (const Plan& plan : plans) {
     sizes.push_back(plan.bytes);
     cells += plan.work;
   }
@@ -94,13 +69,15 @@ void run_tasks(const std::vector<AlignTask>& tasks, const std::function<void(dou
     bytes = checked_size(kOp, 1, sizes[sequence], bytes);
   Scratch scratch(current_context());
   auto* memory = scratch.take<std::byte>(bytes);
-  scheduler.run({.make_worker =
-                     [&](int64_t sequence) {
-                       return std::make_unique<AlignWorker>(tasks, plans,
-                                                            std::exchange(memory, memory + sizes[sequence]));
-                     },
-                 .nanoseconds = cells / kCellsPerNanosecond,
-                 .progress = progress});
+  std::vector<std::byte*> memory_of_worker;
+  for (const int64_t sequence : scheduler.first_sequences()) {
+    memory_of_worker.push_back(std::exchange(memory, memory + sizes[sequence]));
+  }
+  const auto search = [&](int64_t worker, int64_t sequence) {
+    return find_path(tasks[sequence], plans[sequence], memory_of_worker[worker]);
+  };
+  scheduler.run(
+      {.search = search, .nanoseconds = cells / search::align::kCellsPerNanosecond, .progress = progress});
 }
 
 }  // namespace
@@ -133,18 +110,22 @@ Alignment ctc_align(const Tensor& log_probs, const Tensor& targets, const Tensor
   const Integers lengths = integers_of(detail::kernel_view(input_lengths));
   auto* const paths = result.paths.data<int64_t>();
   auto* const scores = result.scores.data<double>();
-  std::vector<AlignTask> tasks;
+  std::vector<Task> tasks;
   tasks.reserve(frames.batch);
   for (int64_t sequence = 0; sequence < frames.batch; ++sequence) {
     const int64_t length = frames.length(sequence, lengths);
     const int64_t start = length == 0 ? 0 : frames.start(sequence) * size_of(view.dtype);
-    tasks.push_back({{view.data() + start, length, frames.classes, frames.frame_stride, frames.class_stride},
-                     view.dtype,
-                     blank,
-                     options.wildcard_penalty,
-                     result.spans_[sequence],
-                     {paths + sequence * frames.frames, static_cast<std::size_t>(frames.frames)},
-                     scores + sequence});
+    tasks.push_back({.frames = {.first = view.data() + start,
+                                .count = length,
+                                .classes = frames.classes,
+                                .frame_stride = frames.frame_stride,
+                                .class_stride = frames.class_stride},
+                     .dtype = view.dtype,
+                     .blank = blank,
+                     .wildcard_penalty = options.wildcard_penalty,
+                     .spans = result.spans_[sequence],
+                     .path = {paths + sequence * frames.frames, static_cast<std::size_t>(frames.frames)},
+                     .score = scores + sequence});
   }
   if (!tasks.empty()) run_tasks(tasks, options.progress);
 

@@ -4,33 +4,34 @@
 #include <cmath>
 #include <limits>
 
-namespace sternway::search {
+namespace sternway::search::align {
 
 using cpu::kAlignBlockFrames;
 
-AlignBand::AlignBand(const AlignPlan& plan, const AlignBuffers& buffers, AlignLattice& lattice)
-    : plan_(plan), lattice_(lattice), peak_sums_(buffers.peak_sums) {
-  if (plan.windows == 1) return;  // no goal will have a floor
-  double sum = 0;
-  for (int64_t frame = 0; frame < plan.frames; ++frame) {
-    if (frame % kAlignBlockFrames == 0) peak_sums_[frame / kAlignBlockFrames] = sum;
-    sum += buffers.peaks[frame];
-    peak_magnitude_ += std::abs(buffers.peaks[frame]);
-  }
-  peak_sums_[ceil_div(plan.frames, kAlignBlockFrames)] = sum;
+Steps Band::sum_peaks() {
+  const int64_t frames = plan_.windows == 1 ? 0 : plan_.frames;  // with one window, no goal has a floor
+  peak_sums_[0] = 0;
+  return in_steps(frames, [this](int64_t begin, int64_t end) {
+    double sum = peak_sums_[begin / kAlignBlockFrames];
+    for (int64_t frame = begin; frame < end; ++frame) {
+      sum += peaks_[frame];
+      peak_sums_[frame / kAlignBlockFrames + 1] = sum;
+      peak_magnitude_ += std::abs(peaks_[frame]);
+    }
+  });
 }
 
-void AlignBand::aim(int64_t frame, const AlignGoal& goal) {
+void Band::set_goal(int64_t frame, const Goal& goal) {
   goal_ = goal;
   live_ = reachable(frame, goal.frame);
 }
 
-StripRange AlignBand::reachable(int64_t begin, int64_t end) const {
+StripRange Band::reachable(int64_t begin, int64_t end) const {
   const int64_t lowest = std::max<int64_t>(goal_.lowest_position - (goal_.frame - begin), 0);
   return {lowest / plan_.strip_positions, std::min(goal_.highest_position, end) / plan_.strip_positions + 1};
 }
 
-void AlignBand::drop_hopeless(int64_t frame) {
+void Band::drop_hopeless(int64_t frame) {
   if (!std::isfinite(goal_.floor)) return;
   const double best_case =
       peak_sums_[ceil_div(goal_.frame, kAlignBlockFrames)] - peak_sums_[frame / kAlignBlockFrames];
@@ -45,7 +46,7 @@ void AlignBand::drop_hopeless(int64_t frame) {
   narrow_to({first, end});
 }
 
-void AlignBand::keep_near_best() {
+void Band::keep_near_best() {
   int64_t best_strip = live_.first;
   double best = lattice_.best_in(best_strip);
   for (int64_t strip = live_.first + 1; strip < live_.end; ++strip) {
@@ -58,13 +59,13 @@ void AlignBand::keep_near_best() {
              std::min(live_.end, best_strip + plan_.scout_strips + 1)});
 }
 
-void AlignBand::narrow_to(StripRange kept) {
+void Band::narrow_to(StripRange kept) {
   lattice_.clear({live_.first, kept.first});
   lattice_.clear({kept.end, live_.end});
   live_ = kept;
 }
 
-StripRange AlignBand::enter(int64_t begin, int64_t end) {
+StripRange Band::enter_block(int64_t begin, int64_t end) {
   const StripRange bounds = reachable(begin, end);
   // A path rises by at most one position per frame.
   live_.first = std::max(live_.first, bounds.first);
@@ -73,4 +74,4 @@ StripRange AlignBand::enter(int64_t begin, int64_t end) {
   return live_;
 }
 
-}  // namespace sternway::search
+}  // namespace sternway::search::align

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "search/align/lattice.h"
+#include "search/steps.h"
 
-namespace sternway::search {
+namespace sternway::search::align {
 
 /// What is known of the best path after `frame` frames.
-struct AlignGoal {
+struct Goal {
   int64_t frame;
   int64_t lowest_position;
   int64_t highest_position;
@@ -13,17 +14,22 @@ struct AlignGoal {
   double floor;
 };
 
-/// The strips of a lattice that a best path to a goal may be in, block by block.
+/// The range of strips (see plan.h) that a best path to a goal may be in, block by block. Only those are
+/// computed.
 ///
-/// Every state of a best path keeps its exact value. Others may come out too low. Those too far down to get
-/// to the goal may hold anything, since only their own kind depends on them.
-class AlignBand {
+/// Every state of a best path keeps its exact value. Others may come out too low. Those at positions too
+/// low to get to the goal may hold anything, since only other such states depend on them.
+class Band {
  public:
-  AlignBand(const AlignPlan& plan, const AlignBuffers& buffers, AlignLattice& lattice);
+  Band(const Plan& plan, const Buffers& buffers, Lattice& lattice)
+      : plan_(plan), lattice_(lattice), peaks_(buffers.peaks), peak_sums_(buffers.peak_sums) {}
+
+  /// Fills `Buffers::peak_sums`, which `drop_hopeless` needs.
+  Steps sum_peaks();
 
   /// Starts afresh from the lattice's states, which are those before `frame`.
-  void aim(int64_t frame, const AlignGoal& goal);
-  const AlignGoal& goal() const { return goal_; }
+  void set_goal(int64_t frame, const Goal& goal);
+  const Goal& goal() const { return goal_; }
 
   /// The strips that can be reached by frame `end`, and can get to the goal from frame `begin`.
   StripRange reachable(int64_t begin, int64_t end) const;
@@ -37,18 +43,21 @@ class AlignBand {
   void keep_near_best();
 
   /// Moves on to the block of frames [begin, end), and returns its strips.
-  StripRange enter(int64_t begin, int64_t end);
+  StripRange enter_block(int64_t begin, int64_t end);
 
  private:
+  /// Makes the states of the other live strips impossible.
   void narrow_to(StripRange kept);
 
-  const AlignPlan& plan_;
-  AlignLattice& lattice_;
+  const Plan& plan_;
+  Lattice& lattice_;
+  const double* peaks_;
   double* peak_sums_;
+  /// The sum of the peaks' absolute values.
   double peak_magnitude_ = 0;
-  AlignGoal goal_{};
+  Goal goal_{};
   /// Never empty. Reachable states outside it are -inf.
   StripRange live_{};
 };
 
-}  // namespace sternway::search
+}  // namespace sternway::search::align

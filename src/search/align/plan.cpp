@@ -6,7 +6,7 @@
 #include "base/check.h"
 #include "cpu/simd/instruction_set.h"
 
-namespace sternway::search {
+namespace sternway::search::align {
 namespace {
 
 using cpu::kAlignBlockFrames;
@@ -21,24 +21,25 @@ constexpr double kShortestWindow = 256;
 /// On a shorter target, scouting would cost much of what it could save.
 constexpr int64_t kLeastLabelsToScout = 2000;
 
-int64_t choose_window_frames(const AlignPlan& plan) {
+/// All frames if one window is small enough, and else the shortest window whose checkpoints are.
+int64_t choose_window_frames(const Plan& plan) {
   const auto frames = static_cast<double>(plan.frames);
-  const auto row_bytes = static_cast<double>(plan.strips * plan.strip_states * sizeof(double));
+  const auto checkpoint_bytes = static_cast<double>(plan.strips * plan.strip_states * sizeof(double));
   const auto cell_bytes = static_cast<double>((plan.strip_states + kAlignBlockFrames) * sizeof(double)) /
                           static_cast<double>(plan.strip_positions * kAlignBlockFrames);
   double window = frames;
   if (frames * static_cast<double>(plan.strips * plan.strip_positions) * cell_bytes > kOneWindowBytes) {
-    // Checkpoints take frames / window * row_bytes, and tile inputs window^2 * cell_bytes. Past the length at
-    // which their sum is least, a longer window saves nothing.
-    const double leanest = std::cbrt(frames * row_bytes / (2 * cell_bytes));
-    window = std::max(std::min(frames * row_bytes / kCheckpointBytes, leanest), kShortestWindow);
+    // Checkpoints take frames / window * checkpoint_bytes, and tile inputs window^2 * cell_bytes. Past the
+    // length at which their sum is least, a longer window saves nothing.
+    const double leanest = std::cbrt(frames * checkpoint_bytes / (2 * cell_bytes));
+    window = std::max(std::min(frames * checkpoint_bytes / kCheckpointBytes, leanest), kShortestWindow);
   }
   return round_up(std::max<int64_t>(static_cast<int64_t>(window), 1), kAlignBlockFrames);
 }
 
 }  // namespace
 
-AlignPlan::AlignPlan(const AlignTask& task) : frames(task.frames.count), classes(task.frames.classes) {
+Plan::Plan(const Task& task) : frames(task.frames.count), classes(task.frames.classes) {
   int64_t repeats = 0;
   int64_t previous = -1;
   for (const TokenSpan& span : task.spans) {
@@ -68,11 +69,11 @@ AlignPlan::AlignPlan(const AlignTask& task) : frames(task.frames.count), classes
            static_cast<double>(labels * (kAlignBlockFrames + strip_positions));
   }
   work += static_cast<double>(frames) * static_cast<double>(cells_per_frame);
-  AlignBuffers unused{};
+  Buffers unused{};
   bytes = lay_out(nullptr, unused);
 }
 
-int64_t AlignPlan::lay_out(std::byte* memory, AlignBuffers& buffers) const {
+int64_t Plan::lay_out(std::byte* memory, Buffers& buffers) const {
   int64_t used = 0;
   const auto place = [&]<class T>(T*& buffer, int64_t count, int64_t times = 1) {
     if (memory != nullptr) buffer = reinterpret_cast<T*>(memory + used);
@@ -102,4 +103,4 @@ int64_t AlignPlan::lay_out(std::byte* memory, AlignBuffers& buffers) const {
   return used;
 }
 
-}  // namespace sternway::search
+}  // namespace sternway::search::align

@@ -1,6 +1,16 @@
 #pragma once
 
-// The sizes of one sequence's search, and the layout of its memory.
+// The sizes of one sequence's search, and the layout of its memory. The lattice has a cell for each frame and
+// each position of the target; cpu/search/loops/align.h has a cell's states and their recursion.
+//
+//   positions ^          +-------+-------+-------+-------+    strip:  the positions of four vectors
+//             |  strip 1 |       |       | tile  |       |    block:  64 frames
+//             |          +-------+-------+-------+-------+    tile:   a strip over a block
+//             |  strip 0 |       |       |       |       |    window: the blocks between two checkpoints
+//             |          +-------+-------+-------+-------+    lane order: how a strip's arrays hold its
+//             |          | block | block | block | block |            positions, as the loops' header says
+//             |          |    window     |    window     |
+//             +------------------------------------------> frames
 #include <algorithm>
 #include <cstddef>
 #include <span>
@@ -9,10 +19,10 @@
 #include "cpu/search/loops/align.h"
 #include "sternway/align.h"
 
-namespace sternway::search {
+namespace sternway::search::align {
 
 /// One sequence and the places for its results.
-struct AlignTask {
+struct Task {
   cpu::AlignFrames frames;
   DType dtype;
   int64_t blank;
@@ -34,24 +44,28 @@ struct AlignTask {
   }
 };
 
-struct AlignBuffers {
-  /// By frame: the best score of any class.
+/// A search's arrays, all in one allocation.
+struct Buffers {
+  /// By frame: its peak, the best score of any class.
   double* peaks;
   /// By block, and once more: the sum of the peaks before it.
   double* peak_sums;
+  /// One block's scores: a row for the blank, one for the wildcard, and one per class that the target uses.
   double* emissions;
+  /// The blank's row for a class that the target does not use.
   std::int32_t* row_of_class;
   std::int32_t* class_of_row;
-  /// 0, 1, 2, ... without the wildcard's row.
+  /// The rows that are copied from the scores: all but the wildcard's.
   std::int32_t* gathered_rows;
   /// By position: its label's row, and that label's index in the target.
   std::int32_t* rows;
   std::int32_t* label_indices;
-  /// By slot, as `cpu::AlignTile` describes them.
+  /// By strip, in lane order, as `cpu::AlignTile` describes them.
   int64_t* row_starts;
   double* skips;
   double* entries;
   double* states;
+  /// For one tile at a time, as described there too.
   double* edge;
   double* history;
   /// The states at the start of each window.
@@ -60,11 +74,11 @@ struct AlignBuffers {
   double* tile_inputs;
 };
 
-struct AlignPlan {
-  explicit AlignPlan(const AlignTask& task);
+struct Plan {
+  explicit Plan(const Task& task);
 
   /// Points `buffers` into `memory`, unless that is null. Returns the bytes that they take.
-  int64_t lay_out(std::byte* memory, AlignBuffers& buffers) const;
+  int64_t lay_out(std::byte* memory, Buffers& buffers) const;
 
   int64_t frames;
   int64_t classes;
@@ -87,14 +101,16 @@ struct AlignPlan {
   int64_t scout_strips = 0;
 
   int64_t bytes = 0;
-  /// An estimate in cells, as if no strip were dropped. A cell is one position at one frame.
+  /// An estimate in cells, as if no strip were dropped.
   double work = 0;
 };
 
-/// Checking this many scores takes about as long as one position of the lattice does for one frame.
+inline constexpr double kCellsPerNanosecond = 4;
+
+/// Finding the peak of this many scores takes about as long as a cell.
 inline constexpr int64_t kScoresPerCell = 2;
 
 /// What a frame costs apart from its lattice and its scores, in cells.
 inline constexpr int64_t kCellsPerFrame = 200;
 
-}  // namespace sternway::search
+}  // namespace sternway::search::align

@@ -1,12 +1,20 @@
+// Viterbi search without back pointers. plan.h defines strips, blocks, tiles and windows.
+//
+// 1. On a long target, a narrow scouting pass finds some path. Its score is a floor for the best one, which
+//    lets the next pass drop states that provably fall short.
+// 2. The forward pass keeps a checkpoint of all states at the start of each window.
+// 3. The windows are then redone from the last to the first, keeping each tile's input. The path's state at
+//    a window's end is known, and k frames earlier it was at most k positions lower, so only that triangle is
+//    needed. The tiles that the path crosses are replayed with all their states, to trace it back.
 #include "search/align/search.h"
 
-#include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "cpu/simd/instruction_set.h"
+#include "search/align/band.h"
 
-namespace sternway::search {
+namespace sternway::search::align {
 namespace {
 
 using cpu::kAlignBlockFrames;
@@ -15,138 +23,173 @@ using cpu::kLabelState;
 using cpu::kWildcardState;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr int64_t kScoresPerStep = 1 << 20;
 
-}  // namespace
-
-AlignSearch::AlignSearch(const AlignTask& task, const AlignPlan& plan, std::byte* memory)
-    : task_(task), plan_(plan) {
-  plan.lay_out(memory, buffers_);
-  std::ranges::fill(task.path, -1);
+/// `planned` is the share of the plan's cells that these did or saved.
+Step step_for(int64_t cells, int64_t planned) {
+  return {.spent = static_cast<double>(cells) / kCellsPerNanosecond,
+          .progress = static_cast<double>(planned) / kCellsPerNanosecond};
 }
 
-AlignSearch::Cells AlignSearch::step() {
-  if (phase_ == Phase::check_scores) return check_scores();
-  if (phase_ == Phase::scout) return scout();
-  return phase_ == Phase::first_pass ? first_pass() : second_pass();
+/// Adds up the peaks that are positive, which no path's score can exceed. NaN if any peak is.
+[[gnu::noinline]] double add_gains(double sum, const double* peaks, int64_t count) {
+  for (int64_t t = 0; t < count; ++t) sum += std::max(peaks[t], 0.0);  // in this order, a NaN is kept
+  return sum;
 }
 
-void AlignSearch::finish(double score) {
-  *task_.score = score;
-  phase_ = Phase::done;
+/// Finds each frame's peak, and `ceiling`, a bound on every state. It stops early if that is not finite.
+Steps find_peaks(const Task& task, double* peaks, double& ceiling) {
+  const auto find = cpu::loops<cpu::AlignLoops>().reader(task.dtype).find_peaks;
+  const int64_t classes = task.frames.classes;
+  for (int64_t frame = 0; frame < task.frames.count && std::isfinite(ceiling);) {
+    cpu::AlignFrames part = task.frames_from(frame, kItemsPerStep / (classes + 1) + 1);
+    part.classes = std::min(classes, kItemsPerStep);
+    find(part, peaks + frame);
+    // With more classes than that, the part is one frame.
+    for (int64_t first = kItemsPerStep; first < classes; first += kItemsPerStep) {
+      co_yield kPause;
+      part.first =
+          static_cast<const std::byte*>(part.first) + kItemsPerStep * part.class_stride * size_of(task.dtype);
+      part.classes = std::min(classes - first, kItemsPerStep);
+      double peak = 0;
+      find(part, &peak);
+      if (peak > peaks[frame] || std::isnan(peak)) peaks[frame] = peak;
+    }
+    ceiling = add_gains(ceiling, peaks + frame, part.count);
+    frame += part.count;
+    const int64_t cells = part.count * ceil_div(classes, kScoresPerCell);
+    co_yield step_for(cells, cells);
+  }
 }
 
-AlignSearch::Cells AlignSearch::check_scores() {
-  const cpu::AlignFrames frames = task_.frames_from(frame_, kScoresPerStep / plan_.classes + 1);
-  cpu::loops<cpu::AlignLoops>().reader(task_.dtype).find_peaks(frames, buffers_.peaks + frame_);
-  for (const int64_t end = frame_ + frames.count; frame_ < end; ++frame_) {
-    ceiling_ += std::max(buffers_.peaks[frame_], 0.0);  // in this order, a NaN is kept
+/// The three passes, for a target that fits.
+class Search {
+ public:
+  Search(const Task& task, const Plan& plan, const Buffers& buffers)
+      : task_(task),
+        plan_(plan),
+        buffers_(buffers),
+        lattice_(task, plan, buffers),
+        band_(plan, buffers, lattice_) {}
+
+  Steps run();
+
+ private:
+  enum class Pass : std::uint8_t { scout, forward, redo };
+
+  double* checkpoint(int64_t window, int64_t strip) const;
+  double* tile_input(int64_t block, int64_t strip) const;
+  Step advance(Pass pass);
+  void open_window(int64_t window, const Goal& goal);
+  void choose_last_node();
+  void trace_window();
+  void record(int64_t frame, int64_t frame_in_block);
+  void finish_spans();
+
+  const Task& task_;
+  const Plan& plan_;
+  const Buffers& buffers_;
+  Lattice lattice_;
+  Band band_;
+
+  /// The frame that the current pass has come to.
+  int64_t frame_ = 0;
+  /// The window that is being redone, and the lowest strip that has tile inputs.
+  int64_t window_ = 0;
+  int64_t window_first_strip_ = 0;
+  /// The path's score, and its earliest state that is known so far.
+  double score_ = -kInfinity;
+  Node node_{};
+  /// The summed probability of the blank frames since a wildcard last took one that is not blank.
+  double pause_sum_ = 0;
+};
+
+Steps Search::run() {
+  co_yield band_.sum_peaks();
+  Goal end{.frame = plan_.frames,
+           .lowest_position = plan_.labels - 1,
+           .highest_position = plan_.labels,
+           .floor = -kInfinity};
+  if (plan_.scout_strips > 0) {
+    band_.set_goal(0, end);
+    while (frame_ < plan_.frames) co_yield advance(Pass::scout);
+    choose_last_node();
+    end.floor = score_;
+    lattice_.restart();
+    frame_ = 0;
   }
 
-  // Below a finite ceiling no sum is +inf, so none is NaN, which `max` would lose.
-  if (!std::isfinite(ceiling_)) {
-    finish(std::numeric_limits<double>::quiet_NaN());
-  } else if (frame_ == plan_.frames && !plan_.fits) {
-    finish(-kInfinity);
-  } else if (frame_ == plan_.frames) {
-    lattice_.emplace(task_, plan_, buffers_);
-    band_.emplace(plan_, buffers_, *lattice_);
-    start_pass(plan_.scout_strips > 0 ? Phase::scout : Phase::first_pass, -kInfinity);
+  // The forward pass stops at the last window, which would otherwise be done twice.
+  const int64_t last = plan_.windows - 1;
+  band_.set_goal(0, end);
+  for (int64_t window = 0; plan_.windows > 1 && window <= last; ++window) {
+    while (frame_ < window * plan_.window_frames) co_yield advance(Pass::forward);
+    std::copy(lattice_.states(0), lattice_.states(plan_.strips), checkpoint(window, 0));
   }
-  const int64_t cells = frames.count * ceil_div(frames.classes, kScoresPerCell);
-  return {cells, cells};
+
+  for (int64_t window = last; window >= 0; --window) {
+    open_window(window, end);
+    while (frame_ < end.frame) co_yield advance(Pass::redo);
+    if (window == last) choose_last_node();
+    if (score_ == -kInfinity) break;
+    trace_window();
+    const int64_t cells = (end.frame - frame_) * kCellsPerFrame;
+    co_yield step_for(cells, cells);
+    if (window == 0) break;
+    end = {.frame = frame_,
+           .lowest_position = node_.position,
+           .highest_position = node_.position,
+           .floor = lattice_.value(checkpoint(window, 0), node_)};
+  }
+  finish_spans();
+  *task_.score = score_;
 }
 
-void AlignSearch::start_pass(Phase phase, double floor) {
-  phase_ = phase;
-  frame_ = 0;
-  band_->aim(0, {plan_.frames, plan_.labels - 1, plan_.labels, floor});
-}
-
-double* AlignSearch::checkpoint(int64_t window, int64_t strip) const {
+double* Search::checkpoint(int64_t window, int64_t strip) const {
   return buffers_.checkpoints + (window * plan_.strips + strip) * plan_.strip_states;
 }
 
-double* AlignSearch::tile_input(int64_t block, int64_t strip) const {
+double* Search::tile_input(int64_t block, int64_t strip) const {
   const int64_t row = block - window_ * (plan_.window_frames / kAlignBlockFrames);
   const int64_t tile = row * plan_.window_strips + strip - window_first_strip_;
   return buffers_.tile_inputs + tile * (plan_.strip_states + kAlignBlockFrames);
 }
 
-AlignSearch::Cells AlignSearch::advance() {
+/// Narrows the band, and takes its strips through the next block.
+Step Search::advance(Pass pass) {
   const int64_t block = frame_ / kAlignBlockFrames;
-  const int64_t end = std::min(frame_ + kAlignBlockFrames, band_->goal().frame);
-  if (phase_ == Phase::scout) {
-    band_->keep_near_best();
+  const int64_t end = std::min(frame_ + kAlignBlockFrames, band_.goal().frame);
+  if (pass == Pass::scout) {
+    band_.keep_near_best();
   } else {
-    band_->drop_hopeless(frame_);
+    band_.drop_hopeless(frame_);
   }
-  const StripRange strips = band_->enter(frame_, end);
-  lattice_->advance(block, strips, phase_ == Phase::second_pass ? tile_input(block, strips.first) : nullptr);
+  const StripRange strips = band_.enter_block(frame_, end);
+  lattice_.advance(block, strips, pass == Pass::redo ? tile_input(block, strips.first) : nullptr);
 
-  const StripRange planned = phase_ == Phase::scout ? strips : band_->reachable(frame_, end);
+  const StripRange planned = pass == Pass::scout ? strips : band_.reachable(frame_, end);
   const int64_t cells_per_strip = (end - frame_) * plan_.strip_positions;
   frame_ = end;
-  return {(strips.end - strips.first) * cells_per_strip, (planned.end - planned.first) * cells_per_strip};
+  return step_for((strips.end - strips.first) * cells_per_strip,
+                  (planned.end - planned.first) * cells_per_strip);
 }
 
-AlignSearch::Cells AlignSearch::scout() {
-  if (frame_ < plan_.frames) return advance();
-  choose_last_node();
-  lattice_->restart();
-  start_pass(Phase::first_pass, score_);
-  return {};
-}
-
-// It stops at the last window, which the second pass starts with.
-AlignSearch::Cells AlignSearch::first_pass() {
-  if (frame_ % plan_.window_frames == 0) {
-    const int64_t window = frame_ / plan_.window_frames;
-    if (plan_.windows > 1)
-      std::copy(lattice_->states(0), lattice_->states(plan_.strips), checkpoint(window, 0));
-    if (window == plan_.windows - 1) {
-      open_window(window, band_->goal());
-      phase_ = Phase::second_pass;
-      return {};
-    }
-  }
-  return advance();
-}
-
-void AlignSearch::open_window(int64_t window, const AlignGoal& goal) {
+/// Goes to the start of a window, with the states that can lead to `goal` at its end.
+void Search::open_window(int64_t window, const Goal& goal) {
   window_ = window;
   frame_ = window * plan_.window_frames;
-  band_->aim(frame_, goal);
-  const auto [first, end] = band_->reachable(frame_, goal.frame);
+  band_.set_goal(frame_, goal);
+  const auto [first, end] = band_.reachable(frame_, goal.frame);
   window_first_strip_ = first;
   if (window < plan_.windows - 1) {
-    std::copy(checkpoint(window, first), checkpoint(window, end), lattice_->states(first));
+    std::copy(checkpoint(window, first), checkpoint(window, end), lattice_.states(first));
   }
 }
 
-AlignSearch::Cells AlignSearch::second_pass() {
-  if (frame_ < band_->goal().frame) return advance();
-  if (window_ == plan_.windows - 1) choose_last_node();
-  if (score_ == -kInfinity) {
-    finish(score_);
-    return {};
-  }
-  trace_window();
-  const int64_t cells = (band_->goal().frame - frame_) * kCellsPerFrame;
-  if (window_ == 0) {
-    finish_spans();
-    finish(score_);
-  } else {
-    const double value = lattice_->value(checkpoint(window_, 0), node_);
-    open_window(window_ - 1, {frame_, node_.position, node_.position, value});
-  }
-  return {cells, cells};
-}
-
-void AlignSearch::choose_last_node() {
+/// After the last frame, finds the best of the states in which a path may end.
+void Search::choose_last_node() {
   score_ = -kInfinity;
-  const auto consider = [&](AlignNode node) {
-    if (const double value = lattice_->value(lattice_->states(0), node); value > score_) {
+  const auto consider = [&](Node node) {
+    if (const double value = lattice_.value(lattice_.states(0), node); value > score_) {
       score_ = value;
       node_ = node;
     }
@@ -156,32 +199,34 @@ void AlignSearch::choose_last_node() {
   if (plan_.has_wildcards) consider({plan_.labels, kWildcardState});
 }
 
-void AlignSearch::trace_window() {
+/// Follows the path back from `node_` to the start of the window, a tile at a time.
+void Search::trace_window() {
   while (frame_ > window_ * plan_.window_frames) {
     const int64_t block = (frame_ - 1) / kAlignBlockFrames;
     const int64_t start = block * kAlignBlockFrames;
     const int64_t strip = node_.position / plan_.strip_positions;
-    lattice_->replay(block, strip, frame_ - start, tile_input(block, strip));
+    lattice_.replay(block, strip, frame_ - start, tile_input(block, strip));
     while (frame_ > start && node_.position >= strip * plan_.strip_positions) {
       --frame_;
-      visit(frame_, frame_ - start);
-      node_ = lattice_->predecessor(node_, frame_ - start);
+      record(frame_, frame_ - start);
+      node_ = lattice_.predecessor(node_, frame_ - start);
     }
   }
 }
 
-// Frames come in falling order. Until `finish_spans`, a span's score is a sum.
-void AlignSearch::visit(int64_t frame, int64_t frame_in_block) {
+/// Writes into the path and the spans that `frame` is spent in `node_`. Frames come in falling order. Until
+/// `finish_spans`, a span's score is a sum, and its end is 0 if it has no frames.
+void Search::record(int64_t frame, int64_t frame_in_block) {
   task_.path[frame] = task_.blank;
   if (node_.kind == kBlankState) return;
-  const double score = lattice_->score(node_, frame_in_block);
+  const double score = lattice_.score(node_, frame_in_block);
   int64_t index = buffers_.label_indices[node_.position];
   double sum = std::exp(score);
   if (node_.kind == kWildcardState) {
     // Of several wildcards in a row, the first takes the frames.
     index = node_.position == 0 ? 0 : buffers_.label_indices[node_.position - 1] + 1;
     // Its span runs from the first frame that is not blank to the last.
-    if (score == lattice_->score({node_.position, kBlankState}, frame_in_block)) {
+    if (score == lattice_.score({node_.position, kBlankState}, frame_in_block)) {
       pause_sum_ += sum;
       return;
     }
@@ -194,7 +239,8 @@ void AlignSearch::visit(int64_t frame, int64_t frame_in_block) {
   span.score += sum;
 }
 
-void AlignSearch::finish_spans() {
+/// Turns sums into means, and puts each empty span at the end of the one before.
+void Search::finish_spans() {
   int64_t previous_end = 0;
   for (TokenSpan& span : task_.spans) {
     if (span.end == 0) {
@@ -206,4 +252,27 @@ void AlignSearch::finish_spans() {
   }
 }
 
-}  // namespace sternway::search
+template <class T>
+Steps fill_in_steps(T* values, int64_t count, T value) {
+  return in_steps(count, [=](int64_t begin, int64_t end) { std::fill(values + begin, values + end, value); });
+}
+
+}  // namespace
+
+Steps find_path(const Task& task, const Plan& plan, std::byte* memory) {
+  Buffers buffers{};
+  plan.lay_out(memory, buffers);
+  co_yield fill_in_steps<int64_t>(task.path.data(), std::ssize(task.path), -1);
+  double ceiling = 0;
+  co_yield find_peaks(task, buffers.peaks, ceiling);
+  // Below a finite ceiling no sum is +inf, so none is NaN, which the recursion's `max` would lose.
+  if (!std::isfinite(ceiling) || !plan.fits) {
+    *task.score = std::isfinite(ceiling) ? -kInfinity : std::numeric_limits<double>::quiet_NaN();
+    co_return;
+  }
+  co_yield fill_in_steps<int32_t>(buffers.row_of_class, plan.classes, cpu::kAlignBlankRow);
+  Search search(task, plan, buffers);
+  co_yield search.run();
+}
+
+}  // namespace sternway::search::align

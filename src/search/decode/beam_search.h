@@ -1,82 +1,75 @@
 #pragma once
 
-// CTC prefix beam search. Each prefix has the weight of its paths that end in a blank, and of those that end
-// in its last label. With p the probabilities of a frame:
+// CTC prefix beam search. A prefix is a sequence of labels, and its weight is the summed probability of the
+// paths that spell it, kept apart for those that end in a blank and those that end in its last label. With p
+// the probabilities of a frame, and s c the extension of the parent s by the label c:
 //
 //   blank'(s)   = total(s) * p[blank]
 //   label'(s c) = (label(s c) + (s ends in c ? blank(s) : total(s))) * p[c]
 //
-// The next beam is the heaviest `width` of all those prefixes. No other pruning is done.
+// The next beam is the heaviest `width` of all those prefixes. No other pruning is done. The beam is an array
+// of entries, and a slot is an index into it. A frame's peak is its largest score.
+//
+//   beam_[slot]   prefix.node ---> PrefixTree: one node per prefix, which points back to its slot
+//                 weight           sums over paths, with the factor exp(offset_) taken out
+//                 path, by ending -> PathTree: the tokens and frames of the best single path
+//
+// Weights are plain numbers while the beam is full and they all fit well into a double, and else logarithms.
 #include <array>
 #include <vector>
 
 #include "search/decode/candidates.h"
-#include "search/frame_reader.h"
+#include "search/decode/frame_reader.h"
 
 namespace sternway::search {
 
-/// The place for a language model: it multiplies the probability of a prefix by a factor for each label.
-class Scorer {
- public:
-  /// Stands for a prefix. The empty one is 0.
-  using State = int32_t;
-
-  virtual ~Scorer() = default;
-
-  /// No `score` is above this, which is what lets the search skip classes. Between -100 and 100.
-  virtual double ceiling() const = 0;
-  /// The log of the factor for `label` after that prefix; finite.
-  virtual double score(State state, int32_t label) = 0;
-  /// Called only for prefixes that enter the beam.
-  virtual State next(State state, int32_t label) = 0;
-};
-
 class BeamSearch {
  public:
-  BeamSearch(const FrameReader& frames, int64_t blank, int64_t width, Scorer* scorer = nullptr);
+  BeamSearch(FrameReader frames, int64_t blank, int64_t width);
 
-  /// Begins a sequence.
-  void start();
-  /// Takes the first `count` frames of the reader's block.
-  void advance(int64_t count);
-  std::vector<Hypothesis> best(int64_t count) const;
+  /// Searches the `length` frames of a sequence, and puts up to `n_best` hypotheses into the empty `results`.
+  Steps run(int64_t sequence, int64_t length, int64_t n_best, std::vector<Hypothesis>& results);
 
  private:
+  /// What a path ends in. It is an index, so that choosing takes no branch.
   enum Ending { kBlank, kLabel, kEither };
 
-  /// What stays the same from frame to frame.
-  struct Identity {
+  struct alignas(8) Prefix {
     /// The blank for the empty prefix.
-    int32_t last;
-    int32_t prefix;
-    int32_t parent;
-    Scorer::State state;
+    int32_t last_label;
+    int32_t node;
+    int32_t parent_node;
   };
 
-  struct Entry : Identity {
-    /// By `Ending`, in the arithmetic that is in force.
+  struct Entry {
+    Prefix prefix;
+    /// By ending.
     std::array<double, 3> weight;
-    /// By `Ending`: the log-weight of the best single path, and its tokens.
+    /// By ending: the log-weight of the best single path.
     std::array<double, 2> path_score;
+    /// The log of a part of the label weight that is too small for a plain number, and so is left out of
+    /// `weight`; else -inf. It matters again if later frames rule the heavier paths out.
+    double log_tiny_label;
     std::array<int32_t, 2> path;
 
-    // These are arithmetic, where a choice would be a branch.
     int best_ending() const { return static_cast<int>(path_score[kLabel] > path_score[kBlank]); }
-    /// The best path that `label` can follow as a new token.
-    int ending_before(int32_t label) const { return best_ending() & static_cast<int>(label != last); }
+    /// The ending of the best path, and the weight of all paths, that `label` can follow as a new token.
+    int ending_before(int32_t label) const {
+      return best_ending() & static_cast<int>(label != prefix.last_label);
+    }
     double weight_before(int32_t label) const {
-      return weight[kEither * static_cast<int64_t>(label != last)];
+      return weight[kEither * static_cast<int64_t>(label != prefix.last_label)];
     }
   };
 
-  /// Of a class, relative to the frame's peak.
+  /// Of a class in the current frame, with the factor exp(shift_) taken out.
   struct Probability {
-    /// In the arithmetic that is in force.
+    /// In the same form as the weights.
     double value;
     double log;
   };
 
-  /// A frame needs few classes, and most of those many times.
+  /// A direct-mapped cache that saves calls of exp: a frame needs few classes, and most of those many times.
   struct ProbabilityCache {
     static constexpr std::size_t kSize = 64;
     std::array<int32_t, kSize> labels;
@@ -84,87 +77,97 @@ class BeamSearch {
     std::array<double, kSize> logs;
 
     static std::size_t index_of(int32_t label) { return static_cast<std::uint32_t>(label) % kSize; }
-
-    void restart(int32_t peak) {
-#pragma GCC unroll 16
-      for (int32_t& label : labels) label = kNone;
-      labels[index_of(peak)] = peak;
-      values[index_of(peak)] = 1;
-      logs[index_of(peak)] = 0;
-    }
   };
 
+  /// The extensions that are still to be tried: each of the labels after each of the parents.
+  struct Shortlist {
+    std::span<const int32_t> labels;
+    std::span<const int32_t> parent_slots;
+    /// A class that scores less can be skipped.
+    double floor;
+  };
+
+  // The two forms of weights, which the functions below take as `Math`.
   struct Linear;
   struct Logarithmic;
 
-  void step();
+  // The stages of a frame, in order. beam_search.cpp describes each.
+  Steps choose_shift();
+  Steps collect_garbage(int64_t count);
+  bool start_linear_frame();
   template <class Math>
-  void propose();
+  std::span<const int32_t> continue_prefixes();
   template <class Math>
-  std::span<const int32_t> continue_entries();
+  void add_paths_from_parents(std::span<const int32_t> children);
   template <class Math>
-  void follow_links(std::span<const int32_t> linked);
+  void offer_peak_extensions(std::span<const int32_t> children);
   template <class Math>
-  void seed(std::span<const int32_t> linked);
+  void make_shortlist(int64_t first_class);
   template <class Math>
-  void extend();
-  std::span<const int32_t> slots_from(double floor, const double* weights);
+  bool offer_shortlist();
   template <class Math>
-  double lowest_useful_score(double ceiling) const;
-  std::size_t bucket_of(int32_t parent_slot, int32_t label) const;
-  bool has_child(int32_t slot, int32_t label) const;
+  bool propose();
   template <class Math>
-  double scored(double weight, const Entry& parent, int32_t label);
+  Steps propose_rest();
   template <class Math>
   void commit();
-  void drop_impossible(double zero);
+  Steps rank(int64_t n_best, std::vector<Hypothesis>& results) const;
 
   template <class Math>
   Probability probability(int32_t label);
   void cache_probability(std::size_t index, int32_t label);
+  template <class Math>
+  double lowest_useful_score() const;
+  std::span<const int32_t> slots_at_least(double floor, const double* weights);
+  std::size_t bucket_of(int32_t parent_slot, int32_t label) const;
+  bool has_child(int32_t slot, int32_t label) const;
+  void resize_slots(int32_t size);
+  void drop_impossible();
 
-  void widen(int32_t size);
-  void make_room(int64_t count);
   template <class Function>
   void map_weights(const Function& function);
   void use_logarithms();
   void use_linear_if_safe();
   void rescale();
 
-  const FrameReader& frames_;
+  FrameReader frames_;
   int32_t blank_;
-  Scorer* scorer_;
   const cpu::DecodeLoops::ForDType& double_loops_;
 
   std::vector<Entry> beam_;
   PrefixTree prefixes_;
   PathTree paths_;
-  /// The log of the factor that is taken out of all weights; -inf or NaN once the search has failed.
+  /// Not finite once a frame has no finite peak, or the scores overflow; the search has then failed.
   double offset_ = 0;
   bool linear_ = false;
+  /// The extremes of the beam's total weights. The lightest counts as zero while a slot is free.
   double heaviest_ = 0;
+  double lightest_ = 0;
 
+  // The current frame.
   int32_t frame_ = 0;
   int64_t row_ = 0;
   FrameScores scores_;
   cpu::Peak peak_{};
+  /// What is subtracted from its scores and added to `offset_`: nearly always the peak.
+  double shift_ = 0;
   ProbabilityCache probabilities_{};
+  Shortlist shortlist_{};
+  Candidates candidates_;
+  /// Begins as the same prefixes, a frame later; then extensions take the slots of those that are dropped.
+  std::vector<Entry> next_beam_;
 
-  /// By slot: the entry's whole weight, where a vector scan can read it.
+  /// By slot, where a vector scan can read them: the total weight, and that of the extension by the peak.
   std::vector<double> totals_;
-  /// The slots of the entries whose parents are in the beam too.
-  std::vector<int32_t> linked_;
-  /// A hash table of those: the first slot of each bucket, and by slot the next; or kNone.
+  std::vector<double> peak_extensions_;
+  /// A hash table of the children, the entries whose parents are in the beam too: the first slot of each
+  /// bucket, and by slot the next; or kNone.
   std::vector<int32_t> buckets_;
   std::vector<int32_t> next_in_bucket_;
-  /// By slot: the weight of the lighter of the entry's two likeliest successors.
-  std::vector<double> runners_up_;
-  std::vector<int32_t> shortlist_;
-  /// Room for a list of slots.
-  std::vector<int32_t> slots_;
-  Candidates candidates_;
-  /// Begins as the same prefixes, a frame later; then newcomers take the slots of those that are dropped.
-  std::vector<Entry> next_beam_;
+  /// Room for lists.
+  std::vector<int32_t> child_slots_;
+  std::vector<int32_t> listed_slots_;
+  std::vector<int32_t> listed_labels_;
 };
 
 }  // namespace sternway::search

@@ -1,6 +1,13 @@
 #pragma once
 
-#include <algorithm>
+// Selects the next beam: the heaviest `width` of the prefixes that are offered. Each is held in the slot (the
+// index in the beam) that it will have, and a prefix of the old beam keeps its slot as long as it stays.
+//
+// Once all slots are taken, a tournament tree finds the lightest. Unlike a heap, it takes no branch that
+// depends on a weight, and moves no prefix. Node i is the lighter of nodes 2 i and 2 i + 1. For width 4:
+//
+//   tree_   [ unused | lightest | min(w0, w1)  min(w2, w3) | w0  w1  w2  w3 ]
+//                                                            ^ first_leaf_; the weights by slot
 #include <span>
 #include <vector>
 
@@ -8,20 +15,18 @@
 
 namespace sternway::search {
 
-/// The prefix in `slot` of the last beam followed by `label`, or no new prefix if that is kNone.
+/// The prefix in slot `parent` of the old beam, followed by `label`.
 struct Extension {
-  int32_t slot = kNone;
+  int32_t parent = kNone;
   int32_t label = kNone;
 };
 
-/// The heaviest `width` of the prefixes that are offered, each in the slot that it will have in the next
-/// beam. Once it is full, a tournament finds the lightest; unlike a heap, that takes no branch that depends
-/// on a weight, and moves no prefix.
 class Candidates {
  public:
   explicit Candidates(int64_t width) : width_(width) {}
 
-  /// Begins with the `count` prefixes of the last beam. Their weights must be set before `play`.
+  /// Begins with the `count` prefixes of the old beam. The caller then sets their `weights`, may call
+  /// `keep_heavier`, and calls `find_threshold` before any offer.
   void start(int64_t count) {
     for (const int32_t slot : changed()) extensions_[slot] = {};
     changes_ = 0;
@@ -30,64 +35,64 @@ class Candidates {
     resize(count);
   }
 
-  /// Puts each prefix's extension by `label` in its place, if `rivals` gives that more weight. The lighter
-  /// weight of the two is left in `rivals`.
-  void keep_heavier(int32_t label, double* rivals) {
+  /// Gives each slot to its prefix's extension by `label`, if that is heavier. `others` has the extensions'
+  /// weights by slot, and is left with the lighter weight of each pair.
+  void keep_heavier(int32_t label, double* others) {
     double* const own = weights();
     int32_t* const changed = changed_.data();
     int64_t changes = 0;
 #pragma GCC unroll 4
     for (int64_t slot = 0, size = size_; slot < size; ++slot) {
       changed[changes] = static_cast<int32_t>(slot);
-      changes += static_cast<int64_t>(rivals[slot] > own[slot]);
+      changes += static_cast<int64_t>(others[slot] > own[slot]);
     }
     changes_ = changes;
     for (const int32_t slot : std::span(changed, changes)) {
-      std::swap(own[slot], rivals[slot]);
-      extensions_[slot] = {slot, label};
+      std::swap(own[slot], others[slot]);
+      extensions_[slot] = {.parent = slot, .label = label};
     }
   }
 
-  /// Finds the cut, which is `zero` while there is room.
-  void play(double zero) {
-    cut_ = zero;
-    if (full()) play_all();
+  /// Sets the threshold to the lightest weight, or to `zero` while a slot is free.
+  void find_threshold(double zero) {
+    threshold_ = zero;
+    if (full()) build_tree();
   }
 
-  /// The most that can come of `entries` prefixes.
-  int64_t most_after(int64_t entries, int64_t classes) const { return std::min(entries * classes, width_); }
-
-  /// The weight that an offer has to exceed. It never falls.
-  double cut() const { return cut_; }
+  /// The weight that an offer has to exceed. It never falls during a frame.
+  double threshold() const { return threshold_; }
+  int64_t width() const { return width_; }
   int32_t size() const { return static_cast<int32_t>(size_); }
   double* weights() { return tree_.data() + first_leaf_; }
   /// The slots that have been given to an extension, each once.
   std::span<const int32_t> changed() const { return {changed_.data(), static_cast<std::size_t>(changes_)}; }
+  /// What a changed slot holds. The label is kNone if its old prefix got it back.
   Extension extension(int32_t slot) const { return extensions_[slot]; }
 
-  /// Takes the place of the lightest, unless there is room.
+  /// Puts an extension that exceeds the threshold into a free slot, or else into that of the lightest.
   void offer(double weight, Extension extension) {
     if (!full()) [[unlikely]]
       return append(weight, extension);
     const double* const tree = tree_.data();
     const int64_t width = width_;
-    int64_t match = 1;
-    while (match < width) {
-      match *= 2;
-      match += static_cast<int64_t>(tree[match] > tree[match + 1]);
+    int64_t node = 1;
+    while (node < width) {
+      node *= 2;
+      node += static_cast<int64_t>(tree[node] > tree[node + 1]);
     }
-    place(static_cast<int32_t>(match - width), extension);
-    reweigh(match, weight);
+    assign(static_cast<int32_t>(node - width), extension);
+    set_leaf(node, weight);
   }
 
-  /// Offers the lighter of a pair from `keep_heavier`. As that is above the cut, the heavier is still there.
-  void offer_runner_up(double weight, Extension extension) {
-    const int32_t slot = extension.slot;
+  /// Offers the lighter of a pair from `keep_heavier`. As that exceeds the threshold, the heavier is still in
+  /// its slot.
+  void offer_lighter(double weight, Extension extension) {
+    const int32_t slot = extension.parent;
     if (extensions_[slot].label != kNone) {
-      // The old prefix gets its slot back, and the extension looks for another.
+      // The lighter is the old prefix. It gets its slot back, and the extension is offered instead.
       extensions_[slot].label = kNone;
       std::swap(weight, weights()[slot]);
-      if (full()) reweigh(width_ + slot, weights()[slot]);
+      if (full()) set_leaf(width_ + slot, weights()[slot]);
     }
     offer(weight, extension);
   }
@@ -99,49 +104,49 @@ class Candidates {
     size_ = size;
     tree_.resize(first_leaf_ + size);
     extensions_.resize(size);
-    changed_.resize(size + 1);
+    changed_.resize(size + 1);  // one more, since a slot is written before it is known to count
   }
 
-  void place(int32_t slot, Extension extension) {
+  void assign(int32_t slot, Extension extension) {
     changed_[changes_] = slot;
-    changes_ += static_cast<int64_t>(extensions_[slot].slot == kNone);
+    changes_ += static_cast<int64_t>(extensions_[slot].parent == kNone);
     extensions_[slot] = extension;
   }
 
-  void reweigh(int64_t match, double weight) {
+  /// Changes a leaf's weight, and updates the nodes above it and the threshold.
+  void set_leaf(int64_t node, double weight) {
     double* const tree = tree_.data();
-    for (; match > 1; match >>= 1) {
-      tree[match] = weight;
-      weight = weight < tree[match ^ 1] ? weight : tree[match ^ 1];
+    for (; node > 1; node >>= 1) {
+      tree[node] = weight;
+      weight = weight < tree[node ^ 1] ? weight : tree[node ^ 1];
     }
-    cut_ = tree[1] = weight;
+    threshold_ = tree[1] = weight;
   }
 
+  /// Takes the next free slot. If that is the last, moves the weights to the leaves and builds the tree.
   [[gnu::noinline]] void append(double weight, Extension extension) {
     resize(size_ + 1);
     tree_.back() = weight;
-    place(size() - 1, extension);
+    assign(size() - 1, extension);
     if (!full()) return;
     tree_.insert(tree_.begin(), width_ - first_leaf_, 0);
     first_leaf_ = width_;
-    play_all();
+    build_tree();
   }
 
-  void play_all() {
+  void build_tree() {
     double* const tree = tree_.data();
 #pragma GCC unroll 4
     for (int64_t i = width_ - 1; i > 0; --i) tree[i] = std::min(tree[2 * i], tree[2 * i + 1]);
-    cut_ = tree[1];
+    threshold_ = tree[1];
   }
 
   int64_t width_;
   int64_t size_ = 0;
-  double cut_ = 0;
-  /// The weights by slot, from `first_leaf_` on. When full, element i before them is the lighter of 2 i and
-  /// 2 i + 1.
+  double threshold_ = 0;
   std::vector<double> tree_;
   int64_t first_leaf_ = 0;
-  /// By slot. Outside `changed_`, both members are kNone.
+  /// By slot. Both members are kNone unless the slot is among the first `changes_` of `changed_`.
   std::vector<Extension> extensions_;
   std::vector<int32_t> changed_;
   int64_t changes_ = 0;

@@ -1,22 +1,20 @@
 #pragma once
 
-// The two trees of a beam search. In both, a node comes after its parent, so that a sweep in either direction
-// can collect garbage without chasing pointers.
-#include <cstdint>
+// The two trees of a beam search. The prefix tree tells whether two prefixes are the same, and the path tree
+// remembers tokens with their frames. Each is an array in which a node comes after its parent, so garbage is
+// collected by one sweep backwards that marks the live nodes and one forwards that moves them together.
+#include <array>
 #include <memory>
-#include <span>
 #include <vector>
 
+#include "search/steps.h"
 #include "sternway/decode.h"
 
 namespace sternway::search {
 
-using std::int32_t;
-using std::int64_t;
-
 inline constexpr int32_t kNone = -1;
 
-/// Nodes that are appended without a check, into room made beforehand.
+/// An array of nodes that are appended without a check, into room made beforehand.
 template <class Node>
 class NodePool {
  public:
@@ -31,8 +29,10 @@ class NodePool {
     return static_cast<int32_t>(size_++);
   }
 
-  /// Keeps the first `size` nodes, with room for `count` more and enough beyond to pay for the next sweep.
-  void truncate(int64_t size, int64_t count);
+  /// Drops all nodes, and leaves room for the first few.
+  void clear();
+  /// Makes room for `count` more nodes, and for enough beyond to pay for the next collection.
+  Steps reserve(int64_t count);
 
   /// Uninitialised past `size_`, so that spare room costs no pages.
   std::unique_ptr<Node[]> nodes_;
@@ -40,72 +40,77 @@ class NodePool {
   int64_t size_ = 0;
 };
 
-/// Labels hashed to bits: it may seem to hold a label that it does not, but never the reverse.
-struct LabelFilter {
-  std::uint32_t bits;
-
-  void add(int32_t label) { bits |= 1U << (label & 31); }
-  bool may_hold(int32_t label) const { return (bits >> (label & 31) & 1U) != 0; }
-};
-
-struct Prefix {
+/// The prefix `parent` followed by `label`.
+///
+/// A node's children are grouped by label % 32. The first of each group are a list through `siblings[0]`.
+/// From such a node's `siblings[1]` hangs the rest of its group, as a binary search tree that branches on the
+/// label's higher bits. So even among very many children a search is short.
+struct PrefixNode {
   int32_t parent;
   int32_t label;
-  int32_t first_child;
-  int32_t next_sibling;
-  /// Its place in the beam, or kNone.
+  /// Its index in the beam, or kNone.
   int32_t slot;
-  LabelFilter children;
+  /// A bit for each group that has children.
+  std::uint32_t child_groups;
+  /// These links are 0 where they lead nowhere.
+  int32_t first_child;
+  std::array<int32_t, 2> siblings;
 };
 
-/// Gives each prefix one identity, even if it leaves the beam and returns. Node 0 is no prefix: it is the
-/// parent of those whose parent can never be in the beam again.
-class PrefixTree : public NodePool<Prefix> {
+/// Gives each prefix one node, even if it leaves the beam and returns. Node 0 is no prefix: it stands for any
+/// parent that can never be in the beam again.
+class PrefixTree : public NodePool<PrefixNode> {
  public:
-  /// Returns the empty prefix, which is in slot 0.
+  /// Starts afresh. Returns the empty prefix, which is in slot 0.
   int32_t reset();
 
-  /// Puts `parent` followed by `label` into `slot` of the beam, and returns its node.
+  /// Finds or adds the node of `parent` followed by `label`, and notes that it is in `slot` of the beam.
   int32_t enter(int32_t parent, int32_t label, int32_t slot) {
-    if (nodes_[parent].children.may_hold(label)) [[unlikely]] {
-      for (int32_t child = nodes_[parent].first_child; child != kNone; child = nodes_[child].next_sibling) {
-        if (nodes_[child].label != label) continue;
-        nodes_[child].slot = slot;
-        return child;
-      }
-    }
-    return add(parent, label, slot);
+    PrefixNode& node = nodes_[parent];
+    const std::uint32_t group = 1U << (label & 31);
+    if ((node.child_groups & group) != 0) [[unlikely]]
+      return enter_group(parent, label, slot);
+    node.child_groups |= group;
+    return node.first_child = add(parent, label, slot, node.first_child);
   }
 
-  /// Keeps the prefixes that are in the beam or between two that are, and makes room for `count` more.
-  /// Returns the new index of each old one.
-  std::vector<int32_t> collect(int64_t count);
+  /// Keeps the prefixes that are in the beam or between two that are, and makes room for `count` more. Fills
+  /// the empty `moved` with the new index of each old node, or 0.
+  Steps collect(int64_t count, std::vector<int32_t>& moved);
 
  private:
-  int32_t add(int32_t parent, int32_t label, int32_t slot) {
-    Prefix& node = nodes_[parent];
-    node.children.add(label);
-    return node.first_child = append({parent, label, kNone, node.first_child, slot, {}});
+  /// `enter` for a label whose group has children already.
+  int32_t enter_group(int32_t parent, int32_t label, int32_t slot);
+
+  int32_t add(int32_t parent, int32_t label, int32_t slot, int32_t sibling = 0) {
+    return append({.parent = parent,
+                   .label = label,
+                   .slot = slot,
+                   .child_groups = 0,
+                   .first_child = 0,
+                   .siblings = {sibling, 0}});
   }
 };
 
-struct Emission {
+/// The path `previous`, followed by a token `label` that starts at `frame`.
+struct PathNode {
   int32_t previous;
   int32_t label;
   int32_t frame;
 };
 
-/// The tokens of paths, with their frames. Node 0 is the path without tokens.
-class PathTree : public NodePool<Emission> {
+/// Node 0 is the path without tokens.
+class PathTree : public NodePool<PathNode> {
  public:
   void reset();
 
   int32_t add(int32_t previous, int32_t label, int32_t frame) { return append({previous, label, frame}); }
 
-  /// Keeps the given paths, and makes room for `count` more nodes. Returns the new index of each old one.
-  std::vector<int32_t> collect(std::span<const int32_t> paths, int64_t count);
+  /// Keeps the given paths and renumbers them in place, and makes room for `count` more nodes.
+  Steps collect(int64_t count, std::vector<int32_t>& paths);
 
-  Hypothesis spell(int32_t path, double score) const;
+  /// Fills the empty `tokens` and `frames` of a hypothesis with those of `path`.
+  Steps trace_back(int32_t path, Hypothesis& hypothesis) const;
 };
 
 }  // namespace sternway::search

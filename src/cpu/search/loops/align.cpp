@@ -10,7 +10,7 @@ namespace {
 constexpr int kWidth = kLanes<double>;
 constexpr int kVectors = kAlignStripVectors;
 
-/// Two frames from each of rows[0], rows[2], ...
+/// Loads the scores at `frame` and the next one from each of rows[0], rows[2], ..., into one vector.
 template <int Lanes>
 STERNWAY_INLINE Vector<double, Lanes> load_frame_pairs(const double* const* rows, int64_t frame) {
   if constexpr (Lanes == 2) {
@@ -21,6 +21,7 @@ STERNWAY_INLINE Vector<double, Lanes> load_frame_pairs(const double* const* rows
   }
 }
 
+/// `AlignLoops::Recursion`: `record` if `Record`, and else `advance`.
 template <bool Wildcards, bool Record>
 void run_tile(const AlignTile& given) {
   constexpr int kKinds = Wildcards ? 3 : 2;
@@ -44,6 +45,7 @@ void run_tile(const AlignTile& given) {
     }
   };
 
+  // One frame of the recursion. `label_score(v)` gives that frame's scores for the labels of vector v.
   const auto step = [&](int64_t t, const auto& label_score) __attribute__((always_inline)) {
     if constexpr (Record) store_states(tile.history + t * kKinds * kVectors * kWidth);
     const Doubles below_first =
@@ -68,7 +70,7 @@ void run_tile(const AlignTile& given) {
 
   const double* rows[kVectors * kWidth];
   STERNWAY_UNROLL
-  for (int slot = 0; slot < kVectors * kWidth; ++slot) rows[slot] = tile.emissions + tile.row_starts[slot];
+  for (int i = 0; i < kVectors * kWidth; ++i) rows[i] = tile.emissions + tile.row_starts[i];
   // Transposing two frames of the labels' rows takes half the loads of two gathers. The second frame may be
   // past the last, which is still within a row.
   Doubles next_scores[kVectors];
@@ -99,6 +101,7 @@ STERNWAY_INLINE Compute<T> load_one(const T* source) {
   }
 }
 
+/// The largest score of a frame, or NaN if it has one.
 template <class T>
 STERNWAY_INLINE double peak_of(const T* scores, int64_t classes, int64_t stride) {
   constexpr int kStep = kLanesFor<T>;
@@ -116,10 +119,10 @@ STERNWAY_INLINE double peak_of(const T* scores, int64_t classes, int64_t stride)
     return peak;
   }
   VectorFor<T> peak = load(scores + classes - kStep);
-  auto numbers = peak == peak;
+  auto not_nan = peak == peak;
   const auto checked = [&](int64_t c) {
     const VectorFor<T> score = load(scores + c);
-    numbers &= score == score;
+    not_nan &= score == score;
     return score;
   };
   int64_t c = 0;
@@ -132,7 +135,7 @@ STERNWAY_INLINE double peak_of(const T* scores, int64_t classes, int64_t stride)
   }
   for (; c + kStep < classes; c += kStep) peak = max(peak, checked(c));
   // NOLINTEND(misc-redundant-expression)
-  return all_lanes(numbers) ? reduce_max(peak) : __builtin_nan("");
+  return all_lanes(not_nan) ? reduce_max(peak) : __builtin_nan("");
 }
 
 template <class T>

@@ -8,7 +8,12 @@
 //   wildcard[i] = max(wildcard[i], arrived + entry[i]) + the wildcard's score
 //   label[i]    = max(label[i], wildcard[i], blank[i], label[i - 1] + skip[i]) + the label's score
 //
-// A tile is a strip of positions over a block of frames, and its states stay in registers throughout.
+// A strip is as many positions as four vectors hold, and a block is 64 frames. A tile is a strip over a
+// block, and its states stay in registers throughout. A strip's arrays are in lane order: a lane holds
+// consecutive positions, so that only the first vector needs a value from another lane. With two lanes:
+//
+//   vector     0       1       2       3
+//   position   0  4    1  5    2  6    3  7
 #include <cstdint>
 
 #include "base/dispatch.h"
@@ -16,9 +21,6 @@
 namespace sternway::cpu {
 
 inline constexpr int kAlignBlockFrames = 64;
-
-/// A lane holds this many positions in a row, one in each of as many vectors, so that only the first vector
-/// needs a value from another lane. Position p of a strip is at slot p % 4 * lanes + p / 4 of its arrays.
 inline constexpr int kAlignStripVectors = 4;
 
 /// The emission table has a row of a block's frames per class. The padding spreads rows over the cache's
@@ -32,15 +34,15 @@ enum AlignState : int { kLabelState, kBlankState, kWildcardState };
 
 struct AlignTile {
   const double* emissions;
-  /// By slot: where the label's row starts in `emissions`.
+  /// In lane order: where the label's row starts in `emissions`.
   const std::int64_t* row_starts;
-  /// By slot: 0, or -inf if the label equals the one before and so must follow a blank.
+  /// In lane order: 0, or -inf if the label equals the one before and so must follow a blank.
   const double* skips;
-  /// By slot: minus the cost of entering the wildcard, or -inf where there is none.
+  /// In lane order: minus the cost of entering the wildcard, or -inf where there is none.
   const double* entries;
-  /// Before the first frame, and then after the last.
+  /// The strip's states before the first frame; `advance` leaves those after the last.
   double* states;
-  /// By frame: the last label state of the strip below before that frame, and then that of this strip.
+  /// By frame: the last label state of the strip below, before that frame; `advance` leaves this strip's.
   double* edge;
   std::int64_t frames;
   /// Only for `record`, which stores the states before each frame here and changes nothing else.
@@ -57,6 +59,7 @@ struct AlignFrames {
 };
 
 struct AlignLoops {
+  /// Both take a tile through its frames.
   struct Recursion {
     void (*advance)(const AlignTile& tile);
     void (*record)(const AlignTile& tile);

@@ -13,7 +13,7 @@ constexpr int kScoresAhead = 512;
 template <class Real>
 constexpr int kLineScores = kCacheLineBytes / static_cast<int>(sizeof(Real));
 
-/// The scores of consecutive classes, as many as a mask has bits.
+/// The scores of 32 consecutive classes in registers: as many as the mask of `at_least` has bits.
 template <class Real>
 struct Group {
   using V = Vector<Real>;
@@ -47,7 +47,7 @@ struct Group {
     return result;
   }
 
-  /// One bit per class.
+  /// A mask whose bit i says whether class i of the group scores at least `floor`.
   STERNWAY_INLINE std::uint32_t at_least(Real floor) const {
     const BitsOf<V> lane_bits = (BitsOf<V>{} + 1) << lane_numbers<BitsOf<V>>();
     BitsOf<V> bits{};
@@ -57,7 +57,8 @@ struct Group {
   }
 };
 
-/// Each lane keeps its largest score and the first group that had it, so a long row is read only once.
+/// Finds a frame's peak. Each lane keeps its largest score and the start of the first group that had it, so
+/// only that group is read again to find the class.
 template <class Real>
 STERNWAY_INLINE Peak peak_of(const Real* row, int64_t classes) {
   using V = Vector<Real>;
@@ -108,9 +109,9 @@ void find_peaks(const void* rows, int64_t count, int64_t stride, int64_t classes
 }
 
 template <class Real>
-int64_t shortlist(const void* scores, int64_t classes, double lowest, std::int32_t* labels) {
+int64_t list_at_least(const void* scores, int64_t classes, double lowest, std::int32_t* labels) {
   const auto* const row = static_cast<const Real*>(scores);
-  // Rounding keeps order, so it drops no class that reaches `lowest`.
+  // The floor as a finite Real, which excludes -inf. Rounding keeps order, so no class at `lowest` is lost.
   constexpr double kLargest = Format<Real>::kLargest;
   const auto floor = static_cast<Real>(min(max(lowest, -kLargest), kLargest));
   int64_t count = 0;
@@ -126,7 +127,8 @@ int64_t shortlist(const void* scores, int64_t classes, double lowest, std::int32
   return count;
 }
 
-constexpr DecodeLoops kLoops{{find_peaks<float>, shortlist<float>}, {find_peaks<double>, shortlist<double>}};
+constexpr DecodeLoops kLoops{{find_peaks<float>, list_at_least<float>},
+                             {find_peaks<double>, list_at_least<double>}};
 
 }  // namespace
 }  // namespace STERNWAY_ISA

@@ -10,14 +10,14 @@ struct Peak {
   std::int32_t label;
 };
 
-/// Scans of frames whose `classes` scores are contiguous.
+/// The decoders' vector scans, over frames whose `classes` scores are contiguous.
 struct DecodeLoops {
   struct ForDType {
-    /// `stride` is in elements.
+    /// Finds the peaks of `count` frames that lie `stride` elements apart.
     void (*find_peaks)(const void* rows, std::int64_t count, std::int64_t stride, std::int64_t classes,
                        Peak* peaks);
     /// Lists the classes that score at least `floor` and more than -inf, in rising order, and counts them.
-    std::int64_t (*shortlist)(const void* row, std::int64_t classes, double floor, std::int32_t* labels);
+    std::int64_t (*list_at_least)(const void* row, std::int64_t classes, double floor, std::int32_t* labels);
   };
 
   ForDType float32;
