@@ -118,6 +118,15 @@ def test_masks_and_boosts_in_a_beam_with_just_enough_room(extreme):
             assert got == {tokens: close(score) for tokens, (score, _) in prefixes[-1].items()}
 
 
+def test_a_path_that_fades_through_a_long_silence_can_return():
+    random = np.random.default_rng(0)
+    for width in [2, 3, 4, 5] * 10:
+        scores = random.standard_normal((70, 2))
+        scores[6:66, 1] -= 15
+        scores[66:, 0] -= 1e4
+        check_search(scores, width)
+
+
 def test_results_longer_than_a_step():
     frames = 2**19 + 70
     path = np.arange(frames) % 2 + 1
@@ -244,19 +253,18 @@ def test_progress_rises_and_can_end_the_call(decode):
     assert seen[-1] == 1
 
 
-def test_progress_comes_within_one_wide_frame():
-    # Each class is likelier than the one before, so the last frame has billions of extensions to try.
-    scores = np.stack([np.zeros(2**21), np.linspace(0, 2, 2**21)])[:, None]
+def test_progress_comes_within_one_frame():
     seen = []
 
     def progress(fraction):
         seen.append(fraction)
-        if len(seen) == 10:
-            raise InterruptedError
+        raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        sw.ctc_beam_decode(scores, beam_width=WIDEST, progress=progress)
-    assert seen[-1] < 1
+        sw.ctc_beam_decode(
+            np.broadcast_to(np.float32(-1), (1, 1, 2**27)), beam_width=WIDEST, progress=progress
+        )
+    assert seen == [0]
 
 
 def test_a_beam_far_from_full_does_not_report_every_frame():

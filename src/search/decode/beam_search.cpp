@@ -19,7 +19,7 @@ constexpr double kLightestLinear = 0x1p-700;
 constexpr double kWidestLinearBeam = 400;
 /// Plain weights are rescaled when the heaviest is this far from 1, either way.
 constexpr double kRescaleBeyond = 0x1p50;
-/// A product below this may have lost digits to underflow. It is too small to change any total weight.
+/// A product below this is tiny: it may have lost digits to underflow, but cannot change any total weight.
 constexpr double kTiny = 0x1p-900;
 constexpr double kLogTiny = -900 * std::numbers::ln2;
 
@@ -36,10 +36,10 @@ double log_add(double a, double b) {
   return low == -kInfinity ? high : high + std::log1p(std::exp(low - high));
 }
 
-/// log(exp(log_sum) + weight * exp(log_factor)), for a product that would underflow.
-[[gnu::noinline]] double add_tiny_product(double log_sum, double weight, double log_factor) {
-  return log_add(log_sum, std::log(weight) + log_factor);
-}
+/// The log of a plain weight. A negative one is a tiny label weight, and so a logarithm already.
+double to_log(double weight) { return weight < 0 ? weight : std::log(weight); }
+
+double label_weight_from_log(double log) { return log < kLogTiny ? log : std::exp(log); }
 
 /// The rough work of tracing or ranking a hypothesis.
 Step step_for(const Hypothesis& hypothesis) {
@@ -50,10 +50,29 @@ Step step_for(const Hypothesis& hypothesis) {
 
 struct BeamSearch::Linear {
   static constexpr double kZero = 0;
-  static double plus(double a, double b) { return a + b; }
   static double times(double a, double b) { return a * b; }
   static double over(double a, double b) { return a / b; }
-  static bool is_tiny(double x) { return x < kTiny; }
+  /// Sets an entry's label weight to `weight * p`, and its total to match.
+  static void set_label(Entry& entry, double weight, Probability p) {
+    if (const double product = weight * p.value; product >= kTiny) [[likely]] {
+      entry.weight[kLabel] = product;
+      entry.weight[kEither] = entry.weight[kBlank] + product;
+    } else {
+      entry.weight[kEither] = entry.weight[kBlank];
+      entry.weight[kLabel] = to_log(weight) + p.log;
+    }
+  }
+  /// Adds `weight * p` to an entry's label weight, and sets its total to match.
+  static void add_to_label(Entry& entry, double weight, Probability p) {
+    double& label = entry.weight[kLabel];
+    if (const double product = weight * p.value; product >= kTiny) [[likely]] {
+      label = (label > 0 ? label : std::exp(label)) + product;
+      entry.weight[kEither] = entry.weight[kBlank] + label;
+    } else {
+      // The total cannot change.
+      label = label > 0 ? label + product : log_add(label, std::log(weight) + p.log);
+    }
+  }
   /// A quick lower bound on log(x): the bits of x, read as an integer, interpolate log2 between powers of
   /// two.
   static double log_from_below(double x) {
@@ -65,10 +84,16 @@ struct BeamSearch::Linear {
 
 struct BeamSearch::Logarithmic {
   static constexpr double kZero = -kInfinity;
-  static double plus(double a, double b) { return log_add(a, b); }
   static double times(double a, double b) { return a + b; }
   static double over(double a, double b) { return a - b; }
-  static bool is_tiny(double /*x*/) { return false; }
+  static void set_label(Entry& entry, double weight, Probability p) {
+    entry.weight[kLabel] = weight + p.log;
+    entry.weight[kEither] = log_add(entry.weight[kBlank], entry.weight[kLabel]);
+  }
+  static void add_to_label(Entry& entry, double weight, Probability p) {
+    entry.weight[kLabel] = log_add(entry.weight[kLabel], weight + p.log);
+    entry.weight[kEither] = log_add(entry.weight[kBlank], entry.weight[kLabel]);
+  }
   static double log_from_below(double x) { return x; }
 };
 
@@ -85,7 +110,6 @@ Steps BeamSearch::run(int64_t sequence, int64_t length, int64_t n_best, std::vec
   beam_.assign(1, {.prefix = {.last_label = blank_, .node = prefixes_.reset(), .parent_node = 0},
                    .weight = {0, -kInfinity, 0},
                    .path_score = {0, -kInfinity},
-                   .log_tiny_label = -kInfinity,
                    .path = {0, 0}});
   offset_ = heaviest_ = 0;
   linear_ = false;
@@ -229,17 +253,10 @@ std::span<const int32_t> BeamSearch::continue_prefixes() {
     entry->path_score[kLabel] = old->path_score[kLabel] + repeat.log;
     entry->path[kBlank] = old->path[ending];
     entry->path[kLabel] = old->path[kLabel];
-    entry->log_tiny_label = old->log_tiny_label + repeat.log;
-    double ends_in_label = Math::times(old->weight[kLabel], repeat.value);
-    if (Math::is_tiny(ends_in_label) && old->weight[kLabel] > 0) [[unlikely]] {
-      entry->log_tiny_label = add_tiny_product(entry->log_tiny_label, old->weight[kLabel], repeat.log);
-      ends_in_label = 0;
-    }
-    const double total = totals[slot] = old->weight[kEither];
-    const double ends_in_blank = Math::times(total, blank.value);
-    entry->weight[kBlank] = ends_in_blank;
-    entry->weight[kLabel] = ends_in_label;
-    weights[slot] = entry->weight[kEither] = Math::plus(ends_in_blank, ends_in_label);
+    totals[slot] = old->weight[kEither];
+    entry->weight[kBlank] = Math::times(totals[slot], blank.value);
+    Math::set_label(*entry, old->weight[kLabel], repeat);
+    weights[slot] = entry->weight[kEither];
     entry->prefix = old->prefix;
     children[child_count] = static_cast<int32_t>(slot);
     child_count += static_cast<std::size_t>(nodes[old->prefix.parent_node].slot != kNone);
@@ -261,13 +278,8 @@ void BeamSearch::add_paths_from_parents(std::span<const int32_t> children) {
     const int32_t label = entry.prefix.last_label;
     next_in_bucket_[slot] = std::exchange(buckets_[bucket_of(parent_slot, label)], slot);
     const Probability emission = probability<Math>(label);
-    const double before = parent.weight_before(label);
-    if (const double added = Math::times(before, emission.value); !Math::is_tiny(added)) [[likely]] {
-      entry.weight[kLabel] = Math::plus(entry.weight[kLabel], added);
-      weights[slot] = entry.weight[kEither] = Math::plus(entry.weight[kBlank], entry.weight[kLabel]);
-    } else if (before > 0) {
-      entry.log_tiny_label = add_tiny_product(entry.log_tiny_label, before, emission.log);
-    }
+    Math::add_to_label(entry, parent.weight_before(label), emission);
+    weights[slot] = entry.weight[kEither];
     const int ending = parent.ending_before(label);
     if (const double score = parent.path_score[ending] + emission.log; score > entry.path_score[kLabel]) {
       entry.path_score[kLabel] = score;
@@ -386,7 +398,7 @@ void BeamSearch::commit() {
   const int32_t size = candidates_.size();
   if (size > std::ssize(beam_)) resize_slots(size);
   double heaviest = Math::kZero;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (int32_t slot = 0; slot < size; ++slot) heaviest = heaviest > weights[slot] ? heaviest : weights[slot];
   heaviest_ = heaviest;
   lightest_ = candidates_.threshold();
@@ -404,7 +416,6 @@ void BeamSearch::commit() {
     prefixes_[entry.prefix.node].slot = kNone;
     entry.weight = {Math::kZero, weights[slot], weights[slot]};
     entry.path_score = {-kInfinity, parent.path_score[ending] + (scores[label] - shift)};
-    entry.log_tiny_label = -kInfinity;
     entry.path = {0, paths_.add(parent.path[ending], label, frame_)};
     entry.prefix.last_label = label;
     entry.prefix.parent_node = parent.prefix.node;
@@ -444,16 +455,12 @@ void BeamSearch::map_weights(const Function& function) {
   lightest_ = function(lightest_);
 }
 
-/// Turns plain weights into logarithms, which can hold the tiny parts too.
 void BeamSearch::use_logarithms() {
-  if (!std::exchange(linear_, false)) return;
-  map_weights([](double weight) { return std::log(weight); });
-  for (Entry& entry : beam_) {
-    entry.weight[kLabel] = log_add(entry.weight[kLabel], std::exchange(entry.log_tiny_label, -kInfinity));
-  }
+  if (std::exchange(linear_, false)) map_weights(to_log);
 }
 
-/// Turns logarithms into plain weights, the heaviest being 1, if that loses nothing.
+/// Turns logarithms into plain weights, the heaviest being 1, if that loses nothing. A blank weight cannot
+/// be tiny, and subtracting a huge heaviest would swamp a tiny label weight.
 void BeamSearch::use_linear_if_safe() {
   const double unit = heaviest_;
   const auto is_tiny = [unit](double weight) { return weight - unit < kLogTiny && weight > -kInfinity; };
@@ -461,25 +468,19 @@ void BeamSearch::use_linear_if_safe() {
     return is_tiny(entry.weight[kBlank]) || (unit > kHugeScore && is_tiny(entry.weight[kLabel]));
   };
   if (heaviest_ - lightest_ > kWidestLinearBeam || std::ranges::any_of(beam_, would_lose)) return;
-  for (Entry& entry : beam_) {
-    if (is_tiny(entry.weight[kLabel]))
-      entry.log_tiny_label = std::exchange(entry.weight[kLabel], -kInfinity) - unit;
-  }
   offset_ += unit;
-  map_weights([unit](double weight) { return std::exp(weight - unit); });
+  map_weights([unit](double weight) { return label_weight_from_log(weight - unit); });
+  for (Entry& entry : beam_) entry.weight[kBlank] = std::max(entry.weight[kBlank], 0.0);  // -inf becomes 0
   linear_ = true;
 }
 
-/// Divides plain weights by the heaviest. A tiny part that then fits goes back into its label weight.
+/// Divides plain weights by the heaviest.
 void BeamSearch::rescale() {
   const double log_unit = std::log(heaviest_);
   offset_ += log_unit;
-  map_weights([factor = 1 / heaviest_](double weight) { return weight * factor; });
-  for (Entry& entry : beam_) {
-    entry.log_tiny_label -= log_unit;
-    if (entry.log_tiny_label < kLogTiny) continue;
-    entry.weight[kLabel] += std::exp(std::exchange(entry.log_tiny_label, -kInfinity));
-  }
+  map_weights([log_unit, factor = 1 / heaviest_](double weight) {
+    return weight < 0 ? label_weight_from_log(weight - log_unit) : weight * factor;
+  });
 }
 
 /// Puts the best hypotheses into `results`, in order. Breaking a tie can take as long as the hypotheses are,

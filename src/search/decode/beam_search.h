@@ -15,6 +15,9 @@
 //                 path, by ending -> PathTree: the tokens and frames of the best single path
 //
 // Weights are plain numbers while the beam is full and they all fit well into a double, and else logarithms.
+// A plain label weight can fade away while its prefix stays, as in a long silence, and yet matter again if
+// later frames rule the other paths out. So once it is tiny it is stored as its logarithm, which its sign
+// tells.
 #include <array>
 #include <vector>
 
@@ -47,9 +50,6 @@ class BeamSearch {
     std::array<double, 3> weight;
     /// By ending: the log-weight of the best single path.
     std::array<double, 2> path_score;
-    /// The log of a part of the label weight that is too small for a plain number, and so is left out of
-    /// `weight`; else -inf. It matters again if later frames rule the heavier paths out.
-    double log_tiny_label;
     std::array<int32_t, 2> path;
 
     int best_ending() const { return static_cast<int>(path_score[kLabel] > path_score[kBlank]); }

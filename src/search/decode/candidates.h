@@ -41,7 +41,7 @@ class Candidates {
     double* const own = weights();
     int32_t* const changed = changed_.data();
     int64_t changes = 0;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int64_t slot = 0, size = size_; slot < size; ++slot) {
       changed[changes] = static_cast<int32_t>(slot);
       changes += static_cast<int64_t>(others[slot] > own[slot]);
@@ -136,7 +136,7 @@ class Candidates {
 
   void build_tree() {
     double* const tree = tree_.data();
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int64_t i = width_ - 1; i > 0; --i) tree[i] = std::min(tree[2 * i], tree[2 * i + 1]);
     threshold_ = tree[1];
   }

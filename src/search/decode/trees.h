@@ -45,7 +45,7 @@ class NodePool {
 /// A node's children are grouped by label % 32. The first of each group are a list through `siblings[0]`.
 /// From such a node's `siblings[1]` hangs the rest of its group, as a binary search tree that branches on the
 /// label's higher bits. So even among very many children a search is short.
-struct PrefixNode {
+struct alignas(32) PrefixNode {
   int32_t parent;
   int32_t label;
   /// Its index in the beam, or kNone.
