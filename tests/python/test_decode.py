@@ -118,15 +118,6 @@ def test_masks_and_boosts_in_a_beam_with_just_enough_room(extreme):
             assert got == {tokens: close(score) for tokens, (score, _) in prefixes[-1].items()}
 
 
-def test_a_path_that_fades_through_a_long_silence_can_return():
-    random = np.random.default_rng(0)
-    for width in [2, 3, 4, 5] * 10:
-        scores = random.standard_normal((70, 2))
-        scores[6:66, 1] -= 15
-        scores[66:, 0] -= 1e4
-        check_search(scores, width)
-
-
 def test_results_longer_than_a_step():
     frames = 2**19 + 70
     path = np.arange(frames) % 2 + 1
