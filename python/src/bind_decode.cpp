@@ -28,7 +28,7 @@ class ListBuilder {
   /// each collection would read all that has been built, without a pause.
   template <class Item, class Convert>
   nb::object list_of(const std::vector<Item>& items, const Convert& convert) {
-    const nb::object list = lists_.emplace_back(checked(PyList_New(std::ssize(items))));
+    nb::object list = lists_.emplace_back(checked(PyList_New(std::ssize(items))));
     PyObject_GC_UnTrack(list.ptr());
     for (Py_ssize_t i = 0; i < std::ssize(items); ++i) {
       PyObject* const item = convert(items[i]);

@@ -278,6 +278,30 @@ def test_ctrl_c_from_another_thread_ends_the_call(decode, run_program):
     assert run_program(program) == "interrupted"
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs Linux's memory counters")
+def test_running_out_of_memory_is_an_error(run_program, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # no other thread at the fork
+    program = """
+        import os, resource, numpy as np, sternway as sw
+        scores = np.random.default_rng(0).standard_normal((40, 4, 300))
+        sw.set_num_threads(1)
+        outcomes = set()
+        for spare in range(1 << 20, 16 << 20, 1 << 20):
+            if os.fork() == 0:
+                with open("/proc/self/statm") as counters:
+                    limit = int(counters.read().split()[0]) * resource.getpagesize() + spare
+                resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+                try:
+                    sw.ctc_beam_decode(scores, beam_width=3000, n_best=3000)
+                except MemoryError:
+                    os._exit(3)
+                os._exit(0)
+            outcomes.add(os.waitstatus_to_exitcode(os.wait()[1]))
+        print(outcomes - {0})
+    """
+    assert run_program(program) == "{3}"
+
+
 def test_a_long_sum_neither_underflows_nor_overflows():
     """The paths that spell n ones in T frames number (T + 1 choose 2 n), and the beam can hold them all."""
     frames = 1500
