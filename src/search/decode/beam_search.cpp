@@ -39,6 +39,7 @@ double log_add(double a, double b) {
 /// The log of a plain weight. A negative one is a tiny label weight, and so a logarithm already.
 double to_log(double weight) { return weight < 0 ? weight : std::log(weight); }
 
+/// The reverse for a label weight: a tiny one stays a logarithm.
 double label_weight_from_log(double log) { return log < kLogTiny ? log : std::exp(log); }
 
 /// The rough work of tracing or ranking a hypothesis.
@@ -73,8 +74,7 @@ struct BeamSearch::Linear {
       label = label > 0 ? label + product : log_add(label, std::log(weight) + p.log);
     }
   }
-  /// A quick lower bound on log(x): the bits of x, read as an integer, interpolate log2 between powers of
-  /// two.
+  /// A quick lower bound on log(x). Read as an integer, the bits of x interpolate log2 linearly.
   static double log_from_below(double x) {
     if (x == 0) return -kInfinity;
     return static_cast<double>(std::bit_cast<int64_t>(x) - std::bit_cast<int64_t>(1.0)) *
@@ -125,12 +125,12 @@ Steps BeamSearch::run(int64_t sequence, int64_t length, int64_t n_best, std::vec
       offset_ += shift_;
       if (!std::isfinite(offset_)) continue;
 
-      // A child adds at most one node in each of the two tries below, and so does each entry of the next
-      // beam.
+      // The frame may be tried twice. Each try adds at most a node per entry, and `commit` one per new entry.
       const int64_t nodes =
           2 * std::ssize(beam_) + std::min(std::ssize(beam_) * frames_.classes(), candidates_.width());
       if (!prefixes_.has_room(nodes) || !paths_.has_room(nodes)) co_yield collect_garbage(nodes);
 
+      // Plain numbers are tried first. If the next beam would not fit them, the frame is redone.
       if (linear_ && start_linear_frame()) {
         if (propose<Linear>()) co_yield propose_rest<Linear>();
         if (candidates_.threshold() >= kLightestLinear) {

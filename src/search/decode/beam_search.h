@@ -16,8 +16,8 @@
 //
 // Weights are plain numbers while the beam is full and they all fit well into a double, and else logarithms.
 // A plain label weight can fade away while its prefix stays, as in a long silence, and yet matter again if
-// later frames rule the other paths out. So once it is tiny it is stored as its logarithm, which its sign
-// tells.
+// later frames rule the other paths out. So once it is tiny, its logarithm is stored in its place; a negative
+// label weight is such a logarithm.
 #include <array>
 #include <vector>
 
