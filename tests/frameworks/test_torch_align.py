@@ -95,6 +95,10 @@ def test_other_errors():
     log_probs, targets = random_batch(2, 5, 2, 4)
     with pytest.raises(sw.TypeError, match="forced_align: targets is a list"):
         forced_align(log_probs, targets.tolist())
+    with pytest.raises(RuntimeError, match="targets has dtype float32"):
+        forced_align(log_probs, targets.float())
+    with pytest.raises(RuntimeError, match=r"input_lengths\[0\] is 6"):
+        forced_align(log_probs, targets, torch.tensor([6, 5]))
     log_probs[1, 3, 3] = torch.nan
     with pytest.raises(sw.ValueError, match=r"forced_align: log_probs\[1\] holds NaN"):
         forced_align(log_probs, targets)

@@ -1,7 +1,9 @@
 """sternway.torch.ctc_loss against PyTorch's, in every form that PyTorch accepts."""
 
 import functools
+import pickle
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -49,6 +51,9 @@ ARGUMENT_FORMS = {
     "concatenated": (3, torch.tensor([1, 2, 2, 3, 1]).int(), [8, 6], [3, 2]),
     "floating labels": (3, TARGETS.float(), (8, 6), (3, 2)),
     "narrow": (3, TARGETS.short(), torch.tensor([8, 6]).byte(), torch.tensor([3, 2]).short()),
+    "unsigned": (3, TARGETS, torch.tensor([8, 6]).to(torch.uint64), torch.tensor([3, 2]).to(torch.uint16)),
+    "numpy integers": (3, TARGETS, list(np.uint64([8, 6])), [np.int8(3), torch.tensor([2])], np.int64(0)),
+    "tensor blank": (3, TARGETS, torch.Size([8, 6]), (3, 2), torch.tensor(0)),
     "columns": (3, TARGETS, torch.tensor([[8], [6]]), torch.tensor([[3], [2]])),
     "strided": (3, TARGETS.T.contiguous().T, torch.tensor(8).expand(2), torch.tensor([3, 2])),
     "no labels": (3, torch.tensor([]), (8, 6), (0, 0)),
@@ -80,12 +85,35 @@ def test_a_target_that_cannot_fit_has_gradient_zero():
         assert_answers(batch, loss.nan_to_num(posinf=0), x.grad, reduction="none")
 
 
-def test_padding_keeps_gradient_zero_under_an_infinite_factor():
+ROUTES = {
+    "fused": fused,
+    "deferred": lambda x, *args, **options: fused(x.half(), *args, **options),
+    "compiled": torch.compile(fused, fullgraph=True, backend="aot_eager_decomp_partition"),
+}
+
+
+@pytest.mark.parametrize("factor", [torch.inf, torch.nan])
+@pytest.mark.parametrize(("route", "retain_graph"), [("fused", True), *((route, False) for route in ROUTES)])
+def test_padding_and_impossible_targets_keep_gradient_zero_under_any_factor(route, factor, retain_graph):
+    batch = batch_with_impossible_target()
+    x, *labels = tensors(batch)
+    (ROUTES[route](x, *labels, zero_infinity=True) * factor).backward(retain_graph=retain_graph)
+    assert not x.grad[0, 0].isfinite().any()
+    assert not x.grad[:, 1].any()
+    assert not x.grad[batch.input_lengths[2] :, 2].any()
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_labels_may_be_refilled_before_backward(route):
     batch = random_batch()
     x, *labels = tensors(batch)
-    (fused(x, *labels) * torch.inf).backward()
-    assert not x.grad[0].isfinite().any()
-    assert not x.grad[batch.input_lengths[1] :, 1].any()
+    loss = ROUTES[route](x, *labels, zero_infinity=True)
+    labels[0].numpy().fill(1)
+    labels[1] //= 2
+    labels[2].numpy().fill(1)
+    for retain_graph in (False,) if route == "compiled" else (True, False):
+        (grad,) = torch.autograd.grad(loss, x, retain_graph=retain_graph)
+        assert_near(grad, batch.answer(1.0, "mean")[1], "float16" if route == "deferred" else "float32")
 
 
 @pytest.mark.parametrize("from_logits", [False, True])
@@ -182,6 +210,7 @@ def test_a_second_derivative_is_an_error():
         ({"target_lengths": (3, 3)}, r"targets\[1\]\[2\] is -100"),
         ({"input_lengths": (9, 6)}, r"input_lengths\[0\] is 9"),
         ({"input_lengths": torch.tensor([8.0, 6.0])}, "input_lengths has dtype float32"),
+        ({"input_lengths": None}, "input_lengths must be a tensor or a sequence"),
         ({"blank": 2}, "which is the blank"),
         ({"reduction": "average"}, "reduction.*average"),
     ],
@@ -193,34 +222,6 @@ def test_errors_name_the_argument(change, message):
         "input_lengths": (8, 6),
         "target_lengths": (3, 2),
     }
-    with pytest.raises(sw.Error, match=message):
+    with pytest.raises(sw.Error, match=message) as caught:
         swt.ctc_loss(**arguments | change)
-
-
-def test_patch_routes_the_function_and_the_module_until_its_block_ends():
-    x, *labels = tensors(random_batch())
-    original = F.ctc_loss
-    with pytest.raises(KeyError), swt.patch():  # noqa: PT012
-        with swt.patch():
-            pass
-        assert "FusedCtcLoss" in F.ctc_loss(x, *labels).grad_fn.name()
-        assert "FusedCtcLoss" in torch.nn.CTCLoss()(x, *labels).grad_fn.name()
-        raise KeyError
-    assert F.ctc_loss is original
-
-
-def test_patch_leaves_other_devices_to_pytorch(monkeypatch):
-    monkeypatch.setattr(F, "ctc_loss", lambda log_probs, *args, blank: (log_probs.device.type, blank))
-    x, *labels = tensors(random_batch())
-    swt.patch()
-    assert F.ctc_loss(x.to("meta"), *labels, blank=0) == ("meta", 0)
-    assert F.ctc_loss(x, *labels, blank=0).shape == ()
-
-
-def test_patch_leaves_function_transforms_to_pytorch():
-    batch = random_batch(dtype="float64")
-    x, *labels = tensors(batch)
-    with swt.patch():
-        function = torch.func.grad_and_value(lambda x: F.ctc_loss(x.log_softmax(-1), *labels))
-        grad, loss = function(x.detach())
-    assert_answers(batch, loss, grad)
+    assert isinstance(pickle.loads(pickle.dumps(caught.value)), RuntimeError)

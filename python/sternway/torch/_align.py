@@ -5,13 +5,9 @@ import math
 from torch import Tensor
 
 import sternway as sw
-from sternway.torch._bridge import adopt, check_input, hosted
+from sternway.torch._bridge import BadValueError, adopt, as_runtime_error, check_input, hosted
 
 _OP = "forced_align"
-
-
-class _NoPathError(sw.ValueError, RuntimeError):
-    """Also a RuntimeError, which is what callers of torchaudio catch."""
 
 
 def _on_cpu(name: str, value: Tensor) -> Tensor:
@@ -33,20 +29,23 @@ def forced_align(
     is an error. The search runs on the CPU, and the results are on the device of `log_probs`.
     """
     scores = _on_cpu("log_probs", log_probs)
-    with hosted(scores):
-        alignment = sw.ctc_align(
-            scores,
-            _on_cpu("targets", targets),
-            None if input_lengths is None else _on_cpu("input_lengths", input_lengths),
-            None if target_lengths is None else _on_cpu("target_lengths", target_lengths),
-            blank=blank,
-            batch_first=True,
-        )
+    try:
+        with hosted(scores):
+            alignment = sw.ctc_align(
+                scores,
+                _on_cpu("targets", targets),
+                None if input_lengths is None else _on_cpu("input_lengths", input_lengths),
+                None if target_lengths is None else _on_cpu("target_lengths", target_lengths),
+                blank=blank,
+                batch_first=True,
+            )
+    except sw.Error as error:
+        raise as_runtime_error(error) from None
     for sequence, total in enumerate(alignment.scores.tolist()):
         if math.isnan(total):
-            raise _NoPathError(f"{_OP}: log_probs[{sequence}] holds NaN or +inf, so it has no best path")
+            raise BadValueError(f"{_OP}: log_probs[{sequence}] holds NaN or +inf, so it has no best path")
         if math.isinf(total):
-            raise _NoPathError(
+            raise BadValueError(
                 f"{_OP}: targets[{sequence}] has no path; either the targets length is too long for CTC, "
                 "which needs a frame per label and one between equal labels, or a class that it needs is -inf"
             )

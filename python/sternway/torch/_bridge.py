@@ -1,9 +1,7 @@
 """Runs sternway's kernels on PyTorch's tensors, threads, streams and device memory."""
 
 import functools
-from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,14 +9,34 @@ from torch.utils.dlpack import from_dlpack
 
 import sternway as sw
 from sternway import _core
+from sternway.torch._private import current_stream
 
 # Looks PyTorch's pool up now, so that a fork before the first call is noticed too.
 _core._use_torch_threads()
 
 
+class BadValueError(sw.ValueError, RuntimeError):
+    """Also a RuntimeError, which is what callers of PyTorch and torchaudio catch."""
+
+
+class BadTypeError(sw.TypeError, RuntimeError):
+    """Also a RuntimeError."""
+
+
+class OutOfMemoryError(sw.MemoryError, RuntimeError):
+    """Also a RuntimeError."""
+
+
+_RUNTIME_ERRORS = {sw.ValueError: BadValueError, sw.TypeError: BadTypeError, sw.MemoryError: OutOfMemoryError}
+
+
+def as_runtime_error(error: sw.Error) -> sw.Error:
+    return _RUNTIME_ERRORS[type(error)](*error.args) if type(error) in _RUNTIME_ERRORS else error
+
+
 def check_input(op: str, name: str, value: Tensor) -> None:
     if not isinstance(value, Tensor):
-        raise sw.TypeError(f"{op}: {name} is a {type(value).__name__}, but must be a torch.Tensor")
+        raise BadTypeError(f"{op}: {name} is a {type(value).__name__}, but must be a torch.Tensor")
     if not (value.is_cpu or value.is_cuda):
         raise sw.DeviceError(f"{op}: {name} is on {value.device}, but sternway serves only cpu and cuda")
 
@@ -36,7 +54,7 @@ def hosted(x: Tensor) -> AbstractContextManager[None]:
     if x.is_cpu:
         return _core._use_torch_threads()
     index = x.get_device()
-    return _cuda_scope(index, torch._C._cuda_getCurrentRawStream(index))
+    return _cuda_scope(index, current_stream(index))
 
 
 def adopt(result: sw.Tensor) -> Tensor:
@@ -46,21 +64,3 @@ def adopt(result: sw.Tensor) -> Tensor:
     arithmetic, so CPU results come from sternway's caching allocator.
     """
     return from_dlpack(result.__dlpack__())
-
-
-def run(
-    function: Callable[..., sw.Tensor],
-    tensors: Sequence[Tensor],
-    shape: Sequence[int],
-    /,
-    *args: Any,
-    **kwargs: Any,
-) -> Tensor:
-    """Calls an operator whose contiguous result has `shape` and is otherwise like `tensors[-1]`."""
-    model = tensors[-1]
-    with hosted(model):
-        if model.is_cpu:
-            return adopt(function(*tensors, *args, **kwargs))
-        out = model.new_empty(shape)
-        function(*tensors, *args, out=out, **kwargs)
-        return out

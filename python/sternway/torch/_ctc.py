@@ -1,5 +1,7 @@
 """The CTC loss with PyTorch's signature."""
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,14 +9,60 @@ import torch
 from torch import Tensor
 
 import sternway as sw
-from sternway.torch._autograd import gradient_operator, is_traced, operator
-from sternway.torch._bridge import adopt, check_input, hosted
+from sternway.torch._bridge import BadTypeError, BadValueError, check_input
+from sternway.torch._loss import Loss
+from sternway.torch._operator import Operator, Spec, like
 
 Lengths = Tensor | Sequence[int] | int
 
 _INDEX_DTYPES = (torch.int64, torch.int32)
-_NARROW_DTYPES = (torch.int16, torch.int8, torch.uint8)
-_FULL_PRECISION = (torch.float32, torch.float64)
+_OTHER_INTEGERS = (torch.int16, torch.int8, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
+_ARGUMENTS = (
+    "Tensor scores, Tensor targets, Tensor input_lengths, Tensor target_lengths, "
+    "SymInt blank, str reduction, bool zero_infinity, bool from_logits"
+)
+
+
+def _call(function: Any, arguments: Sequence[Any], batch_first: bool, out: Any) -> Any:
+    scores, targets, input_lengths, target_lengths, blank, reduction, zero_infinity, from_logits = arguments
+    return function(
+        scores,
+        targets,
+        input_lengths,
+        target_lengths,
+        blank=blank,
+        reduction=reduction,
+        zero_infinity=zero_infinity,
+        from_logits=from_logits,
+        batch_first=batch_first,
+        out=out,
+    )
+
+
+def _loss_spec(scores: Tensor, *others: Any) -> Spec:
+    shape = [scores.shape[1]] if others[4] == "none" else []
+    return Spec(shape, torch.promote_types(scores.dtype, torch.float32))
+
+
+_loss_and_grad = Operator(
+    f"ctc_loss_and_grad({_ARGUMENTS}, bool batch_first) -> (Tensor, Tensor)",
+    lambda *arguments: _call(sw.ctc_loss_and_grad, arguments[:-2], *arguments[-2:]),
+)
+
+
+def _grad_kernel(loss_grad: Any, *arguments: Any) -> Any:
+    batch_first, out = arguments[-2:]
+    outs = None if out is None else (None, out)
+    weighted = functools.partial(sw.ctc_loss_and_grad, loss_grad=loss_grad)
+    return _call(weighted, arguments[:-2], batch_first, outs)[1]
+
+
+_grad = Operator(
+    f"ctc_loss_backward(Tensor loss_grad, {_ARGUMENTS}, bool batch_first) -> Tensor",
+    _grad_kernel,
+    lambda loss_grad, scores, *_: like(scores),
+    labels=3,
+)
 
 
 def _is_batch_major(scores: Tensor) -> bool:
@@ -23,132 +71,43 @@ def _is_batch_major(scores: Tensor) -> bool:
     return strides[0] < strides[1]
 
 
-def _empty_loss(scores: Tensor, reduction: str) -> Tensor:
-    dtype = torch.float64 if scores.dtype == torch.float64 else torch.float32
-    return scores.new_empty((scores.shape[1],) if reduction == "none" else (), dtype=dtype)
+def _fused(scores: Tensor, *others: Any) -> Any:
+    if not _is_batch_major(scores):
+        return _loss_and_grad.run(scores, *others, False)
+    loss, grad = _loss_and_grad.run(scores.transpose(0, 1), *others, True)
+    return loss, grad.transpose(0, 1)
 
 
-def _empty_grad(scores: Tensor) -> Tensor:
-    frames, batch, classes = scores.shape
-    if _is_batch_major(scores):
-        return scores.new_empty_strided(scores.shape, (classes, frames * classes, 1))
-    return scores.new_empty((frames, batch, classes))
+def _recompute(loss_grad: Tensor, scores: Tensor, *others: Any) -> Any:
+    if not _is_batch_major(scores):
+        return _grad(loss_grad, scores, *others, False)
+    return _grad(loss_grad, scores.transpose(0, 1), *others, True).transpose(0, 1)
 
 
-def _loss(
-    scores: Tensor,
-    targets: Tensor,
-    input_lengths: Tensor,
-    target_lengths: Tensor,
-    blank: int,
-    reduction: str,
-    zero_infinity: bool,
-    from_logits: bool,
-) -> Tensor:
-    out = None if scores.is_cpu else _empty_loss(scores, reduction)
-    with hosted(scores):
-        loss = sw.ctc_loss(
-            scores,
-            targets,
-            input_lengths,
-            target_lengths,
-            blank=blank,
-            reduction=reduction,
-            from_logits=from_logits,
-            zero_infinity=zero_infinity,
-            out=out,
-        )
-    return adopt(loss) if out is None else out
-
-
-def _loss_and_grad(
-    scores: Tensor, labels: Sequence[Tensor], options: Sequence[Any], loss_grad: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    blank, reduction, zero_infinity, from_logits = options
-    out = None if scores.is_cpu else (_empty_loss(scores, reduction), _empty_grad(scores))
-    transposed = out is None and _is_batch_major(scores)
-    with hosted(scores):
-        loss, grad = sw.ctc_loss_and_grad(
-            scores.transpose(0, 1) if transposed else scores,
-            *labels,
-            blank=blank,
-            reduction=reduction,
-            from_logits=from_logits,
-            batch_first=transposed,
-            zero_infinity=zero_infinity,
-            loss_grad=loss_grad,
-            out=out,
-        )
-    return out or (adopt(loss), adopt(grad).transpose(0, 1) if transposed else adopt(grad))
-
-
-def _recompute_grad(
-    loss_grad: Tensor,
-    scores: Tensor,
-    targets: Tensor,
-    input_lengths: Tensor,
-    target_lengths: Tensor,
-    blank: int,
-    reduction: str,
-    zero_infinity: bool,
-    from_logits: bool,
-) -> Tensor:
-    labels = (targets, input_lengths, target_lengths)
-    options = (blank, reduction, zero_infinity, from_logits)
-    return _loss_and_grad(scores, labels, options, loss_grad)[1]
-
-
-_recomputed_grad = gradient_operator(
-    "ctc_loss_backward", _recompute_grad, lambda loss_grad, scores, *_: _empty_grad(scores)
+_ctc_loss = Loss(
+    f"ctc_loss({_ARGUMENTS}) -> Tensor",
+    lambda *arguments: _call(sw.ctc_loss, arguments[:-1], False, arguments[-1]),
+    _loss_spec,
+    fused=_fused,
+    recompute=_recompute,
+    scale=sw.ctc_loss_grad,
 )
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:4])
-    ctx.options = inputs[4:]
-
-
-def _backward(ctx: Any, loss_grad: Tensor) -> tuple[Tensor | None, ...]:
-    return (_recomputed_grad(loss_grad, *ctx.saved_tensors, *ctx.options), *[None] * 7)
-
-
-# The gradient is left to `backward`, where loss scaling acts on it before it is rounded to a half type.
-_deferred = operator("ctc_loss", _loss, lambda scores, *rest: _empty_loss(scores, rest[4]), _save, _backward)
-
-
-class FusedCtcLoss(torch.autograd.Function):
-    """Computes the gradient with the loss. `backward` scales it in place, which is free for 1."""
-
-    @staticmethod
-    def forward(ctx: Any, scores: Tensor, labels: Sequence[Tensor], options: Sequence[Any]) -> Tensor:
-        loss, grad = _loss_and_grad(scores, labels, options, None)
-        ctx.save_for_backward(grad, scores, *labels)
-        ctx.options = options
-        ctx.grad_is_spent = False
-        return loss
-
-    @staticmethod
-    def backward(ctx: Any, loss_grad: Tensor) -> tuple[Tensor, None, None]:
-        grad, *inputs = ctx.saved_tensors
-        if ctx.grad_is_spent or torch.is_grad_enabled() or is_traced(loss_grad):
-            return _recomputed_grad(loss_grad, *inputs, *ctx.options), None, None
-        ctx.grad_is_spent = True
-        # The lengths only keep padding at 0 under an infinite factor: not worth a copy to a GPU.
-        lengths = inputs[2] if inputs[2].is_cpu == grad.is_cpu else None
-        with hosted(grad):
-            sw.ctc_loss_grad(grad, loss_grad, lengths, out=grad)
-        # `.data` has a version counter of its own, so the caller may edit it under `retain_graph`.
-        return grad.data, None, None
 
 
 def _reachable(values: Tensor, scores: Tensor) -> Tensor:
     return values if values.is_cpu or values.device == scores.device else values.to(scores.device)
 
 
-def _as_lengths(lengths: Lengths, scores: Tensor) -> Tensor:
+def _as_lengths(name: str, lengths: Any, scores: Tensor) -> Tensor:
     if not isinstance(lengths, Tensor):
-        lengths = torch.tensor(lengths, device="cpu")
-    if lengths.dtype in _NARROW_DTYPES:
+        try:
+            # PyTorch takes any mixture of things with `__index__`, which `torch.tensor` does not.
+            if isinstance(lengths, (list, tuple)) and not torch.compiler.is_compiling():
+                lengths = [n if type(n) in (int, torch.SymInt) else operator.index(n) for n in lengths]
+            lengths = torch.tensor(lengths, device="cpu")
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise BadTypeError(f"ctc_loss: {name} must be a tensor or a sequence of ints: {error}") from None
+    if lengths.dtype in _OTHER_INTEGERS:
         lengths = lengths.long()
     return _reachable(lengths if lengths.dim() == 1 else lengths.reshape(-1), scores)
 
@@ -173,7 +132,7 @@ def ctc_loss(
     check_input("ctc_loss", "log_probs", log_probs)
     rank = log_probs.dim()
     if rank not in (2, 3):
-        raise sw.ValueError(
+        raise BadValueError(
             f"ctc_loss: log_probs has shape {list(log_probs.shape)}, but must be [T, B, V] or [T, V]"
         )
     if not isinstance(targets, Tensor):
@@ -184,18 +143,16 @@ def ctc_loss(
         reduction = "mean"
 
     scores = log_probs if rank == 3 else log_probs.unsqueeze(1)
-    labels = (
+    loss = _ctc_loss(
+        scores,
         _reachable(targets, scores),
-        _as_lengths(input_lengths, scores),
-        _as_lengths(target_lengths, scores),
+        _as_lengths("input_lengths", input_lengths, scores),
+        _as_lengths("target_lengths", target_lengths, scores),
+        int(blank) if isinstance(blank, Tensor) and not blank.is_floating_point() else blank,
+        reduction,
+        bool(zero_infinity),
+        bool(from_logits),
     )
-    options = (blank, reduction, bool(zero_infinity), bool(from_logits))
-    wants_grad = scores.requires_grad and torch.is_grad_enabled()
-    loss: Tensor
-    if wants_grad and scores.dtype in _FULL_PRECISION and not is_traced(scores):
-        loss = FusedCtcLoss.apply(scores, labels, options)
-    else:
-        loss = _deferred(scores, *labels, *options)
     return loss.squeeze(0) if rank == 2 and reduction == "none" else loss
 
 

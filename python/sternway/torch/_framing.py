@@ -6,96 +6,70 @@ from typing import Any
 from torch import Tensor
 
 import sternway as sw
-from sternway.torch._autograd import gradient_operator, operator
-from sternway.torch._bridge import check_input, run
+from sternway.torch._bridge import check_input
+from sternway.torch._operator import Operator, Spec
 
-# The two shape rules accept bad arguments, so that the kernel's own check reports them.
+# The two rules for symbolic sizes accept bad arguments, so that the kernel's own check reports them.
 
 
-def _framed_shape(
-    x: Tensor, length: int, hop: int, axis: int, pad: Sequence[int], frames_first: bool
-) -> list[int]:
+def _framed(x: Tensor, length: int, hop: int, axis: int, pad: Sequence[int], frames_first: bool) -> Spec:
     if x.dim() == 0 or min(length, hop) < 1:
-        return []
+        return Spec([], x.dtype)
     frames = max(1 + (x.shape[0 if axis == 0 else -1] + sum(pad) - length) // hop, 0)
     if axis == 0:
-        return [frames, length, *x.shape[1:]]
-    return [*x.shape[:-1], *((frames, length) if frames_first else (length, frames))]
+        return Spec([frames, length, *x.shape[1:]], x.dtype)
+    return Spec([*x.shape[:-1], *((frames, length) if frames_first else (length, frames))], x.dtype)
 
 
-def _frames_and_length(x: Tensor, axis: int, frames_first: bool) -> tuple[int, int]:
+def _frames_and_length(shape: Sequence[int], axis: int, frames_first: bool) -> tuple[int, int]:
     if axis == 0:
-        return x.shape[0], x.shape[1]
-    return (x.shape[-2], x.shape[-1]) if frames_first else (x.shape[-1], x.shape[-2])
+        return shape[0], shape[1]
+    return (shape[-2], shape[-1]) if frames_first else (shape[-1], shape[-2])
 
 
-def _signal_shape(x: Tensor, hop: int, axis: int, frames_first: bool) -> list[int]:
+def _signal(x: Tensor, hop: int, axis: int, frames_first: bool) -> Spec:
     if x.dim() < 2 or hop < 1:
-        return []
-    frames, length = _frames_and_length(x, axis, frames_first)
+        return Spec([], x.dtype)
+    frames, length = _frames_and_length(x.shape, axis, frames_first)
     samples = (frames - 1) * hop + length if frames > 0 else 0
-    return [samples, *x.shape[2:]] if axis == 0 else [*x.shape[:-2], samples]
+    return Spec([samples, *x.shape[2:]] if axis == 0 else [*x.shape[:-2], samples], x.dtype)
 
 
-def _run_frame(x: Tensor, length: int, hop: int, axis: int, pad: Sequence[int], frames_first: bool) -> Tensor:
-    shape = _framed_shape(x, length, hop, axis, pad, frames_first)
-    return run(sw.frame, (x,), shape, length, hop, axis, pad=tuple(pad), frames_first=frames_first)
+def _frame_grad(y_grad: Any, shape: Sequence[int], *options: Any) -> sw.Tensor:
+    length, hop, axis, pad, frames_first, out = options
+    signal = sw.empty(shape, y_grad.dtype, device="meta")  # only its shape is used
+    return sw.frame_grad(signal, y_grad, length, hop, axis, pad=pad, frames_first=frames_first, out=out)
 
 
-def _run_frame_grad(
-    y_grad: Tensor,
-    shape: Sequence[int],
-    length: int,
-    hop: int,
-    axis: int,
-    pad: Sequence[int],
-    frames_first: bool,
-) -> Tensor:
-    signal = y_grad.new_empty(()).expand(shape)  # only its shape is used
-    options = {"pad": tuple(pad), "frames_first": frames_first}
-    return run(sw.frame_grad, (signal, y_grad), shape, length, hop, axis, **options)
+_FRAMING = "SymInt length, SymInt hop, SymInt axis, SymInt[] pad, bool frames_first"
 
-
-_frame_grad = gradient_operator(
-    "frame_backward", _run_frame_grad, lambda y_grad, shape, *_: y_grad.new_empty(shape)
+_frame = Operator(
+    f"frame(Tensor x, {_FRAMING}) -> Tensor",
+    lambda x, length, hop, axis, pad, frames_first, out: sw.frame(
+        x, length, hop, axis, pad=pad, frames_first=frames_first, out=out
+    ),
+    _framed,
+    save=lambda y, x, *options: (x.shape, *options),
+    backward=Operator(
+        f"frame_backward(Tensor y_grad, SymInt[] shape, {_FRAMING}) -> Tensor",
+        _frame_grad,
+        lambda y_grad, shape, *_: Spec(shape, y_grad.dtype),
+    ),
 )
 
 
-def _save_for_frame(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.arguments = (list(inputs[0].shape), *inputs[1:])
+def _overlap_add_grad(y_grad: Tensor, shape: Sequence[int], hop: int, axis: int, frames_first: bool) -> Any:
+    if 0 in shape:
+        return y_grad.new_empty(shape)
+    return _frame(y_grad, _frames_and_length(shape, axis, frames_first)[1], hop, axis, [0, 0], frames_first)
 
 
-_frame = operator(
-    "frame",
-    _run_frame,
-    lambda x, *options: x.new_empty(_framed_shape(x, *options)),
-    _save_for_frame,
-    lambda ctx, y_grad: (_frame_grad(y_grad, *ctx.arguments), *[None] * 5),
-)
-
-
-def _run_overlap_add(x: Tensor, hop: int, axis: int, frames_first: bool) -> Tensor:
-    shape = _signal_shape(x, hop, axis, frames_first)
-    return run(sw.overlap_add, (x,), shape, hop, axis, frames_first=frames_first)
-
-
-def _save_for_overlap_add(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, hop, axis, frames_first = inputs
-    ctx.shape = x.shape
-    ctx.arguments = (_frames_and_length(x, axis, frames_first)[1], hop, axis, [0, 0], frames_first)
-
-
-def _overlap_add_backward(ctx: Any, y_grad: Tensor) -> tuple[Tensor | None, ...]:
-    x_grad = y_grad.new_empty(ctx.shape) if 0 in ctx.shape else _frame(y_grad, *ctx.arguments)
-    return x_grad, None, None, None
-
-
-_overlap_add = operator(
-    "overlap_add",
-    _run_overlap_add,
-    lambda x, *options: x.new_empty(_signal_shape(x, *options)),
-    _save_for_overlap_add,
-    _overlap_add_backward,
+_overlap_add = Operator(
+    "overlap_add(Tensor x, SymInt hop, SymInt axis, bool frames_first) -> Tensor",
+    lambda x, hop, axis, frames_first, out: sw.overlap_add(x, hop, axis, frames_first=frames_first, out=out),
+    _signal,
+    save=lambda y, x, *options: (x.shape, *options),
+    backward=_overlap_add_grad,
 )
 
 
@@ -113,10 +87,12 @@ def frame(
     `frames_first` gives [..., frames, frame_length], like `Tensor.unfold`. `pad` adds zeros.
     """
     check_input("frame", "x", x)
-    return _frame(x, frame_length, hop_length, axis, list(pad), frames_first)
+    y: Tensor = _frame(x, frame_length, hop_length, axis, list(pad), frames_first)
+    return y
 
 
 def overlap_add(x: Tensor, hop_length: int, axis: int = -1, *, frames_first: bool = False) -> Tensor:
     """Sums frames, laid out as `frame` gives them, into a signal."""
     check_input("overlap_add", "x", x)
-    return _overlap_add(x, hop_length, axis, frames_first)
+    y: Tensor = _overlap_add(x, hop_length, axis, frames_first)
+    return y

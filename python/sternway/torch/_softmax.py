@@ -1,81 +1,55 @@
 """softmax, log_softmax and logsumexp with PyTorch's argument names."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 import sternway as sw
-from sternway.torch._autograd import Backward, Kernel, gradient_operator, operator
-from sternway.torch._bridge import check_input, run
+from sternway.torch._bridge import check_input
+from sternway.torch._operator import Operator, Spec, like
 
+_softmax = Operator(
+    "softmax(Tensor x, SymInt dim, bool safe) -> Tensor",
+    lambda x, dim, safe, out: sw.softmax(x, dim, safe=safe, out=out),
+    like,
+    save=lambda y, x, dim, safe: (y, dim),
+    backward=Operator(
+        "softmax_backward(Tensor y_grad, Tensor y, SymInt dim) -> Tensor",
+        lambda y_grad, y, dim, out: sw.softmax_grad(y, y_grad, dim, out=out),
+        like,
+    ),
+)
 
-def _empty_like(x: Tensor, *_: Any) -> Tensor:
-    return x.new_empty(x.shape)
-
-
-def _save_output(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(output)
-    ctx.dim = inputs[1]
-    ctx.no_grads = [None] * (len(inputs) - 1)
-
-
-def _backward_from_output(name: str, function: Any) -> Backward:
-    def kernel(y_grad: Tensor, y: Tensor, dim: int) -> Tensor:
-        return run(function, (y, y_grad), y.shape, dim)
-
-    gradient = gradient_operator(name, kernel, _empty_like)
-    return lambda ctx, y_grad: (gradient(y_grad, *ctx.saved_tensors, ctx.dim), *ctx.no_grads)
-
-
-def _run_softmax(x: Tensor, dim: int, safe: bool) -> Tensor:
-    return run(sw.softmax, (x,), x.shape, dim, safe=safe)
-
-
-def _run_log_softmax(x: Tensor, dim: int) -> Tensor:
-    return run(sw.log_softmax, (x,), x.shape, dim)
-
-
-def _normalisation(name: str, kernel: Kernel, gradient: Any) -> Kernel:
-    backward = _backward_from_output(f"{name}_backward", gradient)
-    return operator(name, kernel, _empty_like, _save_output, backward)
-
-
-_softmax = _normalisation("softmax", _run_softmax, sw.softmax_grad)
-_log_softmax = _normalisation("log_softmax", _run_log_softmax, sw.log_softmax_grad)
-
-
-def _reduced_shape(x: Tensor, dims: Sequence[int], keepdim: bool) -> list[int]:
-    rank = x.dim()
-    kept = [bool(dims) and axis not in dims and axis - rank not in dims for axis in range(rank)]
-    return [size if keep else 1 for size, keep in zip(x.shape, kept, strict=True) if keep or keepdim]
-
-
-def _run_logsumexp(x: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
-    return run(sw.logsumexp, (x,), _reduced_shape(x, dims, keepdim), dims, keepdim)
-
-
-def _run_logsumexp_grad(y_grad: Tensor, x: Tensor, y: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
-    return run(sw.logsumexp_grad, (x, y, y_grad), x.shape, dims, keepdim)
-
-
-_logsumexp_grad = gradient_operator(
-    "logsumexp_backward", _run_logsumexp_grad, lambda y_grad, x, *_: _empty_like(x)
+_log_softmax = Operator(
+    "log_softmax(Tensor x, SymInt dim) -> Tensor",
+    lambda x, dim, out: sw.log_softmax(x, dim, out=out),
+    like,
+    save=lambda y, x, dim: (y, dim),
+    backward=Operator(
+        "log_softmax_backward(Tensor y_grad, Tensor y, SymInt dim) -> Tensor",
+        lambda y_grad, y, dim, out: sw.log_softmax_grad(y, y_grad, dim, out=out),
+        like,
+    ),
 )
 
 
-def _save_both(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[0], output)
-    ctx.options = inputs[1:]
+def _reduced(x: Tensor, dims: Sequence[int], keepdim: bool) -> Spec:
+    rank = x.dim()
+    kept = [bool(dims) and axis not in dims and axis - rank not in dims for axis in range(rank)]
+    return Spec([n if keep else 1 for n, keep in zip(x.shape, kept, strict=True) if keep or keepdim], x.dtype)
 
 
-_logsumexp = operator(
-    "logsumexp",
-    _run_logsumexp,
-    lambda x, dims, keepdim: x.new_empty(_reduced_shape(x, dims, keepdim)),
-    _save_both,
-    lambda ctx, y_grad: (_logsumexp_grad(y_grad, *ctx.saved_tensors, *ctx.options), None, None),
+_logsumexp = Operator(
+    "logsumexp(Tensor x, SymInt[] dims, bool keepdim) -> Tensor",
+    lambda x, dims, keepdim, out: sw.logsumexp(x, dims, keepdim, out=out),
+    _reduced,
+    save=lambda y, x, dims, keepdim: (x, y, dims, keepdim),
+    backward=Operator(
+        "logsumexp_backward(Tensor y_grad, Tensor x, Tensor y, SymInt[] dims, bool keepdim) -> Tensor",
+        lambda y_grad, x, y, dims, keepdim, out: sw.logsumexp_grad(x, y, y_grad, dims, keepdim, out=out),
+        lambda y_grad, x, *_: like(x),
+    ),
 )
 
 
@@ -91,12 +65,14 @@ def _prepared(op: str, x: Tensor, dtype: torch.dtype | None) -> Tensor:
 
 def softmax(input: Tensor, dim: int = -1, dtype: torch.dtype | None = None, *, safe: bool = False) -> Tensor:
     """`torch.softmax`. With `safe`, a slice of -inf gives zeros and a zero gradient, not NaN."""
-    return _softmax(_prepared("softmax", input, dtype), dim, safe)
+    y: Tensor = _softmax(_prepared("softmax", input, dtype), dim, safe)
+    return y
 
 
 def log_softmax(input: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> Tensor:
     """`torch.log_softmax`."""
-    return _log_softmax(_prepared("log_softmax", input, dtype), dim)
+    y: Tensor = _log_softmax(_prepared("log_softmax", input, dtype), dim)
+    return y
 
 
 def logsumexp(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
@@ -105,4 +81,5 @@ def logsumexp(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bo
     if not (x.is_floating_point() or x.is_complex()):
         x = x.to(torch.get_default_dtype())
     dims = [] if dim is None else list(dim) if isinstance(dim, (list, tuple, range)) else [dim]
-    return _logsumexp(x, dims, keepdim)
+    y: Tensor = _logsumexp(x, dims, keepdim)
+    return y

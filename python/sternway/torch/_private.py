@@ -1,0 +1,84 @@
+"""Every use of PyTorch's private interface. None of these has a public form that can replace it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from sternway._frameworks import check_version
+
+check_version("PyTorch", torch.__version__, (2, 4))
+
+from torch import Tensor  # noqa: E402
+from torch._subclasses.fake_tensor import FakeTensor  # noqa: E402
+from torch._subclasses.functional_tensor import FunctionalTensor  # noqa: E402
+from torch.autograd import forward_ad  # noqa: E402
+from torch.utils._device import DeviceContext  # noqa: E402
+
+_C: Any = torch._C
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_KNOWN_TYPES = (*_PLAIN_TYPES, FakeTensor, FunctionalTensor)
+
+in_function_transform = _C._are_functorch_transforms_active
+"""True under `torch.func`'s grad, jvp, vmap and the like."""
+
+graph_is_retained = getattr(_C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
+"""In `backward`: whether it may run again. Yes is the safe answer where PyTorch cannot tell."""
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def needs_dispatcher(tensors: Sequence[Tensor]) -> bool:
+    """True if a call is being traced or transformed, or if a tensor is more than an array in memory."""
+    if torch.compiler.is_compiling() or in_function_transform() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        return True
+    for x in tensors:
+        # "Subclass-like" covers batched gradients, sparse and meta tensors, and any dispatch mode.
+        if type(x) not in _PLAIN_TYPES or _C._dispatch_isTensorSubclassLike(x) or x._is_zerotensor():
+            return True
+    return False
+
+
+def has_own_dispatch(arguments: Sequence[Any]) -> bool:
+    """True if one is of a subclass that implements operators itself, as DTensor does, and so lacks ours."""
+    for x in arguments:
+        unusual = type(x) not in _KNOWN_TYPES and isinstance(x, Tensor)
+        if unusual and type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+            return True
+    return False
+
+
+def only_sets_default_device(arguments: Sequence[Any]) -> bool:
+    """True if the only `__torch_function__` that a call would meet is that of `set_default_device`."""
+    modes = torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    return all(type(mode) is DeviceContext for mode in modes) and all(
+        type(x) in (*_PLAIN_TYPES, list, tuple) for x in arguments
+    )
+
+
+def call_below_autograd(op: Any, keys: Any, *arguments: Any) -> Any:
+    """Continues a call of `op` from its autograd kernel, which was given the dispatch `keys`."""
+    with _C._AutoDispatchBelowAutograd():
+        return op.redispatch(keys & _C._after_autograd_keyset, *arguments)
+
+
+def compile_as(wrapper: Any, function: Any) -> None:
+    """Has `torch.compile` trace `function` for `wrapper`.
+
+    It would otherwise record a patched function under PyTorch's name, and its cache on disk would
+    confuse the two.
+    """
+    wrapper._torchdynamo_inline = function
+
+
+def base_of(x: Tensor) -> Tensor:
+    """The tensor that `x` is a view of, or `x`."""
+    return x if x._base is None else x._base
+
+
+def current_stream(index: int) -> int:
+    """The handle of a GPU's stream. `torch.cuda.current_stream` takes as long as a small kernel."""
+    stream: int = _C._cuda_getCurrentRawStream(index)
+    return stream
