@@ -13,6 +13,7 @@ import pytest
 import sternway as sw
 import sternway.paddle as swp
 from ctc_cases import assert_near, batch_with_impossible_target, random_batch
+from sternway.paddle import _bridge
 
 
 def leaf(values):
@@ -100,15 +101,49 @@ def test_half_precision_under_loss_scaling():
     assert_near(x.grad, expected_grad, "float16")
 
 
+@pytest.mark.parametrize("form", [paddle.to_tensor, np.array, np.ndarray.tolist])
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_labels_may_be_refilled_before_backward(dtype):
+def test_labels_may_be_refilled_before_backward(dtype, form):
     batch = random_batch(dtype=dtype)
-    x, labels = leaf(batch.logits), labels_of(batch)
+    x, labels = leaf(batch.logits), [form(values) for values in batch.labels]
     loss = swp.ctc_loss(x, *labels)
-    for tensor in labels:
-        tensor.fill_(1)
-    (loss * 2).backward()
-    assert_near(x.grad, batch.answer(2.0, "mean")[1], dtype)
+    for values, old in zip(labels, batch.labels, strict=True):
+        values[:] = form(np.ones_like(old))
+    for _ in range(2):
+        assert_near(paddle.grad(loss * 2, x, retain_graph=True)[0], batch.answer(2.0, "mean")[1], dtype)
+
+
+@pytest.mark.parametrize("factor", [np.inf, np.nan])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_padding_and_impossible_targets_keep_gradient_zero_under_any_factor(dtype, factor):
+    batch = batch_with_impossible_target()
+    x = leaf(batch.logits.astype(dtype))
+    (swp.ctc_loss(x, *labels_of(batch)) * factor).backward()
+    grad = x.grad.numpy()
+    assert not np.isfinite(grad[0, 0]).any()
+    assert not grad[:, 1].any()
+    assert not grad[batch.input_lengths[2] :, 2].any()
+
+
+@pytest.mark.parametrize(("frozen", "used"), [(False, (0, 1)), (True, (0, 1)), (False, (1,))])
+def test_the_bridge_serves_several_inputs_and_results(frozen, used):
+    def ours(a, b):
+        return _bridge.apply(
+            (a, b),
+            (0,),
+            lambda a, b, axis: (sw.softmax(a, axis), sw.log_softmax(b, axis)),
+            lambda dy, dz, y, z, axis: (sw.softmax_grad(y, dy, axis), sw.log_softmax_grad(z, dz, axis)),
+            save=lambda y, z, a, b: (y, z),
+        )
+
+    def grads(function):
+        a, b = leaf(np.arange(3.0)), leaf(np.arange(4.0))
+        a.stop_gradient = frozen
+        results = function(a, b)
+        sum(results[i].square().sum() for i in used).backward()
+        return np.concatenate([np.zeros(x.shape) if x.grad is None else x.grad for x in (a, b)])
+
+    assert_near(grads(ours), grads(lambda a, b: (F.softmax(a), F.log_softmax(b))), "float64")
 
 
 def test_to_static_runs_it_between_its_graphs():
@@ -125,7 +160,7 @@ def test_to_static_runs_it_between_its_graphs():
 
 def test_a_graph_that_never_runs_backward_is_freed():
     def rules():
-        return sum(type(value) is swp._Rule for value in gc.get_objects())
+        return sum(type(value) is _bridge._Rule for value in gc.get_objects())
 
     gc.collect()
     before = rules()
