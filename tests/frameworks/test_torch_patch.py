@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import inspect
 import io
 import pickle
@@ -94,6 +95,11 @@ def by_keyword(x):
     return F.ctc_loss(**dict(zip(names, (*LABELS[::-1], x.log_softmax(-1)), strict=True)), blank=0)
 
 
+def wrapped_and_compiled(x):
+    doubled = functools.wraps(F.ctc_loss)(lambda *args: 2 * F.ctc_loss(*args))
+    return torch.compile(lambda x: doubled(x, *LABELS), backend="eager")(x)
+
+
 USES = {
     "jacobian": lambda x: torch.autograd.functional.jacobian(losses, x, vectorize=True),
     "gradcheck": lambda x: torch.autograd.gradcheck(losses, x, check_batched_grad=True),
@@ -110,6 +116,7 @@ USES = {
     "compiled subclass": lambda x: torch.compile(losses, backend="eager")(x.detach().as_subclass(Subclass)),
     "dispatch subclass": lambda x: losses(TwoTensor(x.detach(), 2 * x.detach())).b,
     "mode": with_grad(under_device_mode(losses)),
+    "wrapped and compiled": wrapped_and_compiled,
     "meta": lambda x: losses(x.to("meta"), LISTS).shape,
     "keywords": with_grad(by_keyword),
     "in place": with_grad(edited_in_place),
@@ -137,6 +144,8 @@ def test_what_pytorch_cannot_capture_whole_is_captured_as_sternways():
         exported = torch.export.export(Model(), (x, *LABELS)).module()
         for function in (exported, compiled):
             torch.testing.assert_close(under_device_mode(lambda x, f=function: f(x, *LABELS))(x), expected)
+        graph = torch._dynamo.export(Model())(x, *LABELS).graph_module.code
+        assert "sternway.ctc_loss" in graph  # so that the cache on disk tells the two apart
         assert is_ours(under_device_mode(losses)(x))
         with FakeTensorMode() as mode:
             assert losses(mode.from_tensor(x), (mode.from_tensor(LISTS[0]), *LISTS[1:])).shape == (2,)

@@ -74,7 +74,7 @@ def _router(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return route
 
 
-class _RoutedCtcLoss:
+class _RoutedCtcLoss(_private.FunctionObject):
     """Stands in for PyTorch's function.
 
     It is an object so that it can equal that function: a `__torch_function__` table must find its entry
@@ -86,13 +86,9 @@ class _RoutedCtcLoss:
     __wrapped__: Callable[..., Tensor]
 
     def __init__(self, original: Callable[..., Tensor]) -> None:
+        super().__init__(_router(original))
         functools.update_wrapper(self, original)
         self.patch_count = 0
-        self._route = _router(original)
-        _private.compile_as(self, self._route)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
-        return self._route(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)  # `__code__`, `__defaults__` and the like

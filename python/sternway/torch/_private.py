@@ -1,4 +1,4 @@
-"""Every use of PyTorch's private interface. None of these has a public form that can replace it."""
+"""Every use of PyTorch's private interface."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -64,13 +64,21 @@ def call_below_autograd(op: Any, keys: Any, *arguments: Any) -> Any:
         return op.redispatch(keys & _C._after_autograd_keyset, *arguments)
 
 
-def compile_as(wrapper: Any, function: Any) -> None:
-    """Has `torch.compile` trace `function` for `wrapper`.
+class FunctionObject:
+    """An object that calls `function`, and for which `torch.compile` traces `function`.
 
-    It would otherwise record a patched function under PyTorch's name, and its cache on disk would
-    confuse the two.
+    The compiler would otherwise record a patched function under PyTorch's name, and its cache on disk
+    would confuse the two.
     """
-    wrapper._torchdynamo_inline = function
+
+    # Not in `__dict__`, which `functools.wraps` copies: the compiler would skip other people's wrappers.
+    __slots__ = ("_torchdynamo_inline",)
+
+    def __init__(self, function: Any) -> None:
+        self._torchdynamo_inline = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._torchdynamo_inline(*args, **kwargs)
 
 
 def base_of(x: Tensor) -> Tensor:
