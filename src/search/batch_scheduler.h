@@ -42,9 +42,6 @@ class BatchScheduler {
   /// Runs every search to its end.
   void run(const Job& job) {
     if (workers_ == 0) return;
-    // A thread's first use of exceptions allocates its state for them, and glibc aborts if that fails. So it
-    // must come before a search can exhaust the memory.
-    [[maybe_unused]] const volatile int exceptions = std::uncaught_exceptions();
     std::vector<Worker> workers(workers_);
     for (int64_t i = 0; i < workers_; ++i) workers[i].search = job.search(i, order_[i]);
     started_ = workers_;

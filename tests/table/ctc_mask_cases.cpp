@@ -74,6 +74,8 @@ void check_exactly(Trial& trial, const Array& scores, const std::vector<int64_t>
   }
 
   double value = kInf;
+  // Offsets of both signs cancel in a float64 sum over the frames.
+  double sum_error = 0;
   if (const std::vector<Path> paths = paths_of(scores, labels); !paths.empty()) {
     const Path& best = *std::ranges::max_element(
         paths, [&](const Path& a, const Path& b) { return lead_of(scores, a, b) < 0; });
@@ -83,11 +85,14 @@ void check_exactly(Trial& trial, const Array& scores, const std::vector<int64_t>
       const double share = std::exp(lead_of(scores, path, best)) / total;
       for (const int64_t cell : path) grad.elements[cell].value -= share;
     }
+    for (const int64_t cell : best)
+      sum_error += from_logits ? 0 : epsilon_of(DType::float64) * std::abs(scores[cell]);
     value = lead_of(scores, peaks, best) + (log_sums - std::log(total));
   }
   const bool overflows = rounded(value, computed) == kInf;
-  loss.elements[0] = overflows ? Approximate{kInf}
-                               : Approximate{value, tolerance + 4 * epsilon_of(computed) * std::abs(value)};
+  loss.elements[0] =
+      overflows ? Approximate{kInf}
+                : Approximate{value, tolerance + sum_error + 4 * epsilon_of(computed) * std::abs(value)};
   for (Approximate& element : grad.elements)
     element = overflows ? Approximate{} : Approximate{element.value, tolerance};
 

@@ -54,7 +54,7 @@ bool FrameReader::read_more() {
     block_ = gathered_.get();
     row_stride_ = classes;
   }
-  if (size == 2) {
+  if (dtype_ != compute_dtype(dtype_)) {
     if (!widened_) widened_.reset(new float[most_rows_ * classes]);
     const cpu::CastLoop widen = cpu::loops<cpu::CastLoops>().between(dtype_, DType::float32);
     const int64_t rows_at_once = row_stride_ == classes ? rows_ : 1;

@@ -3,6 +3,7 @@
 #include <array>
 #include <memory>
 
+#include "base/dispatch.h"
 #include "cpu/search/loops/decode.h"
 #include "rules/sequences.h"
 #include "search/steps.h"
@@ -52,7 +53,7 @@ class alignas(64) FrameReader {
   }
 
  private:
-  bool is_double() const { return dtype_ == DType::float64; }
+  bool is_double() const { return compute_dtype(dtype_) == DType::float64; }
   const void* address(int64_t row, int64_t label) const {
     return block_ + (row * row_stride_ + label) * (is_double() ? 8 : 4);
   }
