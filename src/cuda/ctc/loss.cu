@@ -3,7 +3,7 @@
 #include "base/check.h"
 #include "cuda/ctc/arguments.h"
 #include "cuda/ctc/plan.cuh"
-#include "rules/ctc/staging.h"
+#include "rules/contiguous_rows.h"
 #include "sternway/kernel.h"
 
 namespace sternway::cuda {
@@ -120,11 +120,11 @@ void queue_kernels(const KernelCall& call, const View& scores, const View* grad)
 }  // namespace
 
 void ctc_loss(const KernelCall& call) {
-  with_contiguous_frames(call.context, call.inputs[0], call.outputs.size() > 1 ? &call.outputs[1] : nullptr,
-                         [&](const View& scores, const View* grad) {
-                           with_floating_type(scores.dtype,
-                                              [&]<class T>() { queue_kernels<T>(call, scores, grad); });
-                         });
+  with_contiguous_rows(call.context, call.inputs[0], call.outputs.size() > 1 ? &call.outputs[1] : nullptr,
+                       [&](const View& scores, const View* grad) {
+                         with_floating_type(scores.dtype,
+                                            [&]<class T>() { queue_kernels<T>(call, scores, grad); });
+                       });
 }
 
 }  // namespace sternway::cuda

@@ -12,20 +12,10 @@
 
 #include "base/logarithms.h"
 #include "base/portable.h"
+#include "rules/weights.h"
 #include "sternway/options.h"
 
 namespace sternway {
-
-/// Zero is a very small weight: an emission's exponent stops at the first floor, and at least every 16 frames
-/// a state's is lifted to the second. The sum of two states' exponents then stays above -2^31.
-inline constexpr int kEmissionFloor = -(1 << 25);
-inline constexpr int kStateFloor = -(1 << 28);
-
-/// Whether a total weight of about 2^exponent owes nothing to the floors. All paths that met one weigh less
-/// than 2^kEmissionFloor together, times 2^3 per frame for their number and their mantissas.
-STERNWAY_HOST_DEVICE inline bool clears_floors(int64_t exponent, int64_t frames) {
-  return exponent > kEmissionFloor + 3 * frames + 256;
-}
 
 /// What the exact route keeps of one position and frame: the share of each state's weight that came from the
 /// state before it. Posteriors flow back through these shares, so only the forward pass needs exact numbers.

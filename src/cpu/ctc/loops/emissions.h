@@ -2,7 +2,7 @@
 
 // The exponentials of scores, in the form that each route needs.
 #include "cpu/ctc/loops/table.h"
-#include "cpu/ctc/loops/weights.h"
+#include "cpu/simd/weights.h"
 
 namespace sternway::cpu::STERNWAY_ISA {
 

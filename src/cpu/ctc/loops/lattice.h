@@ -2,8 +2,9 @@
 
 // The forward and backward recursions over one tile.
 #include "cpu/ctc/loops/table.h"
-#include "cpu/ctc/loops/weights.h"
 #include "cpu/simd/transpose.h"
+#include "cpu/simd/weights.h"
+#include "rules/ctc/recursion.h"
 
 namespace sternway::cpu::STERNWAY_ISA {
 

@@ -8,8 +8,8 @@
 // The backward pass is the derivative of the forward one in the same units. A state times its derivative is
 // its posterior, so a derivative that underflows belongs to a state that does not matter.
 #include "cpu/ctc/loops/table.h"
-#include "cpu/ctc/loops/weights.h"
 #include "cpu/simd/transpose.h"
+#include "cpu/simd/weights.h"
 
 namespace sternway::cpu::STERNWAY_ISA {
 

@@ -2,7 +2,7 @@
 
 #include "cpu/simd/math.h"
 #include "cpu/simd/memory.h"
-#include "rules/ctc/recursion.h"
+#include "rules/weights.h"
 
 namespace sternway::cpu::STERNWAY_ISA {
 
