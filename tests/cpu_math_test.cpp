@@ -89,7 +89,7 @@ template <class Real>
 }  // namespace
 
 int main() {
-#if defined(__AVX512F__)
+#if defined(__AVX512VL__)
   if (!__builtin_cpu_supports("avx512vl")) return kSkipped;
 #elif defined(__AVX2__)
   if (!__builtin_cpu_supports("avx2")) return kSkipped;

@@ -12,7 +12,7 @@ target_link_libraries(sternway_fuzz PRIVATE sternway_fuzz_calls sternway)
 target_link_options(sternway_fuzz PRIVATE -fsanitize=fuzzer)
 
 set(seed 0)
-foreach(isa baseline avx2x2 best)
+foreach(isa baseline avx512_shim best)
   math(EXPR seed "${seed} + 1")
   add_test(NAME fuzz.${isa} COMMAND sternway_fuzz -seed=${seed} -runs=2000 -max_len=512 -len_control=0
            -verbosity=0 -print_funcs=0 -timeout=120)

@@ -19,17 +19,16 @@ endif()
 add_executable(sternway_table)
 target_link_libraries(sternway_table PRIVATE sternway_table_cases sternway)
 
-# avx2x2 is the 16-lane text of avx512, built for AVX2.
-foreach(isa baseline avx2 avx2x2 avx512 neon)
+foreach(isa baseline avx2 avx512_shim avx512 neon)
   set(size medium)
-  if(CMAKE_CROSSCOMPILING OR (STERNWAY_SANITIZE AND isa MATCHES "baseline|avx2x2"))
+  if(CMAKE_CROSSCOMPILING OR (STERNWAY_SANITIZE AND isa MATCHES "baseline|avx512_shim"))
     set(size small)
   endif()
   add_test(NAME table.${isa} COMMAND sternway_table --size ${size})
   set_tests_properties(table.${isa} PROPERTIES ENVIRONMENT STERNWAY_ISA=${isa} SKIP_RETURN_CODE 77)
 
   # The loops for results that outgrow the cache, on small ones.
-  if(NOT isa MATCHES "^avx(2|512)$" OR STERNWAY_SANITIZE)
+  if(NOT isa MATCHES "^avx" OR STERNWAY_SANITIZE)
     set(size small)
   endif()
   add_test(NAME table.streamed.${isa} COMMAND sternway_table --size ${size}

@@ -37,8 +37,8 @@ std::vector<Choice> usable_sets() {
     }
 #endif
     usable.push_back({InstructionSet::avx2, "avx2"});
-#if defined(STERNWAY_WITH_AVX2X2)
-    usable.push_back({InstructionSet::avx2x2, "avx2x2"});
+#if defined(STERNWAY_WITH_AVX512_SHIM)
+    usable.push_back({InstructionSet::avx512_shim, "avx512_shim"});
 #endif
   }
 #endif

@@ -7,8 +7,9 @@
 
 namespace sternway::cpu {
 
-/// `avx2x2` is the 16-lane text on pairs of AVX2 registers, which is built only along with the tests.
-enum class InstructionSet : std::uint8_t { baseline, avx2, avx2x2, avx512, neon };
+/// `avx512_shim` is the code of `avx512` on the stand-ins in tests/avx512_shim. It is built only along with
+/// the tests.
+enum class InstructionSet : std::uint8_t { baseline, avx2, avx512_shim, avx512, neon };
 
 /// The set that every processor of this architecture runs.
 #if defined(__aarch64__)
@@ -31,8 +32,8 @@ template <class Table>
 #if defined(STERNWAY_WITH_AVX2)
   if (set == InstructionSet::avx2) return compiled_loops<Table, InstructionSet::avx2>();
 #endif
-#if defined(STERNWAY_WITH_AVX2X2)
-  if (set == InstructionSet::avx2x2) return compiled_loops<Table, InstructionSet::avx2x2>();
+#if defined(STERNWAY_WITH_AVX512_SHIM)
+  if (set == InstructionSet::avx512_shim) return compiled_loops<Table, InstructionSet::avx512_shim>();
 #endif
   return compiled_loops<Table, kPortableSet>();
 }

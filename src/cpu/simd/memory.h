@@ -84,9 +84,7 @@ template <class H>
 STERNWAY_INLINE Vector<float, kLanesOf<H>> widen_float16(H half) {
   using V = Vector<float, kLanesOf<H>>;
 #if defined(__AVX2__)
-  if constexpr (kIsPair<V>) {
-    return join_halves(widen_float16(low_half(half)), widen_float16(high_half(half)));
-  } else if constexpr (sizeof(V) == 32) {
+  if constexpr (sizeof(V) == 32) {
     return _mm256_cvtph_ps(bits_as<__m128i>(half));
   } else {
     return _mm512_cvtph_ps(bits_as<__m256i>(half));
@@ -106,9 +104,7 @@ template <class V>
 STERNWAY_INLINE Vector<std::uint16_t, kLanesOf<V>> narrow_to_float16(V v) {
   using H = Vector<std::uint16_t, kLanesOf<V>>;
 #if defined(__AVX2__)
-  if constexpr (kIsPair<V>) {
-    return join_halves(narrow_to_float16(low_half(v)), narrow_to_float16(high_half(v)));
-  } else if constexpr (sizeof(V) == 32) {
+  if constexpr (sizeof(V) == 32) {
     return bits_as<H>(_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
   } else {
     return bits_as<H>(_mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT));

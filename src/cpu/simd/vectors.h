@@ -68,10 +68,6 @@ using IntsOf = Vector<std::conditional_t<sizeof(Lane<V>) == 4, std::int32_t, std
 template <class V>
 using BitsOf = Vector<std::make_unsigned_t<Lane<IntsOf<V>>>, kLanesOf<V>>;
 
-/// True for a vector that takes two registers.
-template <class V>
-inline constexpr bool kIsPair = kInstructionSet == InstructionSet::avx2x2 && sizeof(V) == 64;
-
 template <class V, class T, int N>
 inline constexpr bool kIsVector = std::is_same_v<V, Vector<T, N>>;
 
@@ -178,8 +174,6 @@ STERNWAY_INLINE Vector<Lane<V>, 2 * kLanesOf<V>> join_halves(V low, V high) {
 /// For vectors and scalars. NaN in `b` gives NaN; NaN in `a` alone gives either operand.
 template <class V>
 STERNWAY_INLINE V max(V a, V b) {
-  if constexpr (kIsPair<V>)
-    return join_halves(max(low_half(a), low_half(b)), max(high_half(a), high_half(b)));
 #if defined(__AVX512F__)
   if constexpr (kIsVector<V, float, 16>) return _mm512_max_ps(a, b);
   if constexpr (kIsVector<V, double, 8>) return _mm512_max_pd(a, b);
@@ -201,8 +195,6 @@ STERNWAY_INLINE V max(V a, V b) {
 /// Treats NaN as `max` does.
 template <class V>
 STERNWAY_INLINE V min(V a, V b) {
-  if constexpr (kIsPair<V>)
-    return join_halves(min(low_half(a), low_half(b)), min(high_half(a), high_half(b)));
 #if defined(__AVX512F__)
   if constexpr (kIsVector<V, float, 16>) return _mm512_min_ps(a, b);
   if constexpr (kIsVector<V, double, 8>) return _mm512_min_pd(a, b);
@@ -230,10 +222,6 @@ inline constexpr bool kFmaIsFused = false;
 /// a * b + c, rounded once if `kFmaIsFused`.
 template <class V>
 STERNWAY_INLINE V fma(V a, V b, V c) {
-  if constexpr (kIsPair<V>) {
-    return join_halves(fma(low_half(a), low_half(b), low_half(c)),
-                       fma(high_half(a), high_half(b), high_half(c)));
-  }
 #if defined(__AVX512F__)
   if constexpr (kIsVector<V, float, 16>) return _mm512_fmadd_ps(a, b, c);
   if constexpr (kIsVector<V, double, 8>) return _mm512_fmadd_pd(a, b, c);
