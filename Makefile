@@ -47,6 +47,11 @@ CXX_FILES = $(shell find bench compat examples include plugins python src tests 
 # Makes paths relative, so that other checkouts and pip's build folders find these objects in the cache.
 export CCACHE_BASEDIR := $(CURDIR)
 
+# Where no GPU can run them, the tests compile the CUDA kernels for one architecture: each takes minutes.
+ifeq ($(shell command -v nvidia-smi),)
+export CUDAARCHS ?= 90-real
+endif
+
 .PHONY: help run test quick sanitize races neon fuzz api stub lint format bench package-check gpu-check clean
 .PHONY: test-python test-cxx
 .PHONY: opencl plugin-check bench-page configure build build-run configure-address python-build-tools python-test-tools

@@ -12,15 +12,27 @@ endif()
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/*.cpp ${PROJECT_SOURCE_DIR}/src/cuda/*.cu)
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
 get_target_property(core_objects sternway_core STERNWAY_OBJECTS)
-add_executable(sternway_shim_table device.cpp scheduler.cpp ${cuda_sources} ${core_objects}
-  ${PROJECT_SOURCE_DIR}/src/builtins.cpp $<TARGET_OBJECTS:sternway_table_cases>)
-target_include_directories(sternway_shim_table PRIVATE include)
-sternway_internal_target(sternway_shim_table)
-target_compile_definitions(sternway_shim_table PRIVATE STERNWAY_WITH_CUDA)
+add_library(sternway_shim_driver SHARED driver.cpp)
+set_target_properties(sternway_shim_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+target_include_directories(sternway_shim_driver PUBLIC include)
+
+add_library(sternway_shim STATIC device.cpp scheduler.cpp ${cuda_sources} ${core_objects}
+  ${PROJECT_SOURCE_DIR}/src/builtins.cpp)
+target_include_directories(sternway_shim PUBLIC include)
+sternway_internal_target(sternway_shim)
+target_compile_definitions(sternway_shim PRIVATE STERNWAY_WITH_CUDA)
 # A GPU faults on a misaligned access, so the host must too.
-target_compile_options(sternway_shim_table PRIVATE
+target_compile_options(sternway_shim PRIVATE
   -O1 -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error -Wno-unknown-pragmas)
-target_link_libraries(sternway_shim_table PRIVATE Boost::context Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(sternway_shim PUBLIC sternway_shim_driver Boost::context Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(sternway_shim_table $<TARGET_OBJECTS:sternway_table_cases>)
+add_executable(sternway_shim_runtime runtime_test.cpp)
+sternway_internal_target(sternway_shim_runtime)
+target_link_libraries(sternway_shim_table PRIVATE sternway_shim)
+target_link_libraries(sternway_shim_runtime PRIVATE sternway_shim)
+add_test(NAME cuda_shim.runtime COMMAND sternway_shim_runtime)
+add_test(NAME cuda_shim.without_pools COMMAND sternway_shim_table --device cuda:1 --size small --filter ctc/options)
 
 foreach(order forward reverse 20260101)
   add_test(NAME cuda_shim.${order} COMMAND sternway_shim_table --device cuda:0 --size small)

@@ -62,19 +62,31 @@ const char* cudaGetErrorString(cudaError_t status) {
                                                  : "a kernel deadlocked or wrote out of bounds";
 }
 
-cudaError_t cudaMallocFromPoolAsync(void** buffer, std::size_t bytes, cudaMemPool_t /*pool*/,
-                                    cudaStream_t /*stream*/) {
+cudaError_t cudaMalloc(void** buffer, std::size_t bytes) {
   if (posix_memalign(buffer, 256, bytes + kGuardBytes) != 0) return cudaErrorMemoryAllocation;
   std::memset(*buffer, kPoison, bytes + kGuardBytes);
   allocations()[*buffer] = bytes;
   return cudaSuccess;
 }
 
-cudaError_t cudaFreeAsync(void* buffer, cudaStream_t /*stream*/) {
+cudaError_t cudaFree(void* buffer) {
   const auto* const guard =
       static_cast<const unsigned char*>(buffer) + allocations().extract(buffer).mapped();
   memory_overrun = memory_overrun || std::count(guard, guard + kGuardBytes, kPoison) != kGuardBytes;
   std::free(buffer);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocFromPoolAsync(void** buffer, std::size_t bytes, cudaMemPool_t /*pool*/,
+                                    cudaStream_t /*stream*/) {
+  return cudaMalloc(buffer, bytes);
+}
+
+cudaError_t cudaFreeAsync(void* buffer, cudaStream_t /*stream*/) { return cudaFree(buffer); }
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  *status =
+      stream == cuda_shim::capturing_stream ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return cudaSuccess;
 }
 
@@ -89,23 +101,30 @@ cudaError_t cudaMemGetInfo(std::size_t* available, std::size_t* total) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* /*properties*/) {
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
   *pool = &allocations();
-  return cudaSuccess;
+  return properties->location.id == 0 ? cudaSuccess : cudaErrorNotSupported;
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = 1;
+  *count = static_cast<int>(cuda_shim::contexts.size());
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDevice(int* index) {
-  *index = 0;
+  *index = cuda_shim::current_context == &cuda_shim::contexts[1] ? 1 : 0;
   return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*index*/) {
+cudaError_t cudaSetDevice(int index) {
+  cuda_shim::current_context = &cuda_shim::contexts.at(index);
+  cuda_shim::current_context->created = true;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int index) {
   // Few multiprocessors, so that small cases are both split among blocks and not.
   *value = attribute == cudaDevAttrMultiProcessorCount ? 3 : cuda_shim::kSharedLimit;
+  if (attribute == cudaDevAttrMemoryPoolsSupported) *value = index == 0 ? 1 : 0;
   return cudaSuccess;
 }

@@ -11,22 +11,20 @@ inline void check(cudaError_t status, const char* call) {
   if (status != cudaSuccess) throw_status(status, call);
 }
 
-/// Makes a device the thread's current one, and puts the caller's back at the end of the scope.
+/// Makes a device the thread's current one, and puts the caller's context back at the end of the scope.
+///
+/// It restores the driver's context, not the device's number. A fresh thread has no context and reports
+/// device 0, and setting that device would create a context on a GPU that the process may never use.
 class DeviceGuard {
  public:
-  explicit DeviceGuard(int index) : index_(index) {
-    check(cudaGetDevice(&previous_), "cudaGetDevice");
-    if (previous_ != index_) check(cudaSetDevice(index_), "cudaSetDevice");
-  }
-  ~DeviceGuard() {
-    if (previous_ != index_) cudaSetDevice(previous_);  // a failure here would show in the caller's next call
-  }
+  explicit DeviceGuard(int index);
+  ~DeviceGuard();
   DeviceGuard(const DeviceGuard&) = delete;
   DeviceGuard& operator=(const DeviceGuard&) = delete;
 
  private:
-  int index_;
-  int previous_ = 0;
+  void* previous_context_ = nullptr;
+  bool switched_ = false;
 };
 
 }  // namespace sternway::cuda

@@ -12,6 +12,7 @@
 #include <tuple>
 #include <utility>
 
+#include "driver.h"
 #include "scheduler.h"
 
 #define __global__
@@ -81,9 +82,13 @@ enum cudaError_t {
   cudaSuccess,
   cudaErrorMemoryAllocation,
   cudaErrorInvalidConfiguration,
-  cudaErrorLaunchFailure
+  cudaErrorLaunchFailure,
+  cudaErrorNotSupported,
+  cudaErrorNoKernelImageForDevice,
+  cudaErrorUnsupportedPtxVersion
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
 enum {
   cudaMemAllocationTypePinned,
@@ -92,7 +97,11 @@ enum {
   cudaEventDisableTiming,
   cudaFuncAttributeMaxDynamicSharedMemorySize,
 };
-enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrMaxSharedMemoryPerBlockOptin };
+enum cudaDeviceAttr {
+  cudaDevAttrMultiProcessorCount,
+  cudaDevAttrMaxSharedMemoryPerBlockOptin,
+  cudaDevAttrMemoryPoolsSupported
+};
 using cudaStream_t = void*;
 using cudaEvent_t = void*;
 using cudaMemPool_t = void*;
@@ -136,12 +145,15 @@ cudaError_t cudaMemGetInfo(std::size_t* available, std::size_t* total);
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties);
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDevice(int* index);
+cudaError_t cudaSetDevice(int index);
+cudaError_t cudaMalloc(void** buffer, std::size_t bytes);
+cudaError_t cudaFree(void* buffer);
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int index);
 
-// There is one device, and all work is done when its call returns, so these have nothing to do.
+// All work is done when its call returns, so these have nothing to do.
 inline constexpr auto cudaGetLastError = [](auto...) { return cudaSuccess; };
 inline constexpr auto cudaFuncSetAttribute = cudaGetLastError;
-inline constexpr auto cudaSetDevice = cudaGetLastError;
 inline constexpr auto cudaDeviceSynchronize = cudaGetLastError;
 inline constexpr auto cudaStreamSynchronize = cudaGetLastError;
 inline constexpr auto cudaStreamWaitEvent = cudaGetLastError;
