@@ -14,6 +14,9 @@ add_test(NAME opencl.beyond_table COMMAND sternway_opencl_beyond_table $<TARGET_
 # By then its kernels are in the driver's cache.
 set_tests_properties(opencl.beyond_table PROPERTIES DEPENDS opencl.table)
 
+add_library(sternway_refusing_driver MODULE refusing_driver.cpp)
+sternway_warnings(sternway_refusing_driver)
+
 find_program(STERNWAY_OCLGRIND oclgrind)
 if(STERNWAY_OCLGRIND OR STERNWAY_REQUIRE_ALL_TESTS)
   # Oclgrind counts as a GPU, always checks bounds, and only prints what it finds.

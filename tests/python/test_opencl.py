@@ -158,3 +158,17 @@ def test_a_buffer_too_large_for_the_device_is_a_memory_error(run):
         assert host(sw.zeros((2,), device=DEVICE)).tolist() == [0, 0]
     """)
     assert "the device's largest" in message
+
+
+def test_a_device_that_cannot_open_leaves_the_others(run):
+    program = """
+        try:
+            print(*sw.load_plugin(LIBRARY), host(sw.assign(sw.tensor([7], device=DEVICE))))
+        except sw.PluginStartError as error:
+            print(error)
+    """
+    driver = LIBRARY.parents[2] / "tests" / "opencl" / "libsternway_refusing_driver.so"
+    environment = {"LD_PRELOAD": str(driver), "POCL_DEVICES": "pthread pthread"}
+    assert run(program, REFUSED_CONTEXTS="0", **environment) == "opencl:0 opencl:1 [7]"
+    assert run(program, REFUSED_CONTEXTS="1", **environment) == "opencl:0 [7]"
+    assert "no device could be opened; clCreateContext" in run(program, REFUSED_CONTEXTS="2", **environment)

@@ -31,14 +31,20 @@ bool is_usable(cl_device_id id) {
          text_property(id, CL_DEVICE_VERSION) >= "OpenCL 1.2";
 }
 
-/// A processor runs a group's work-items one after another, so there a group is one item with wide vectors.
-Geometry geometry_of(cl_device_id id) {
-  constexpr std::size_t kGpuGroup = 128;
+/// "cpu", "gpu", or empty for the device's own.
+std::string asked_geometry() {
   const char* const variable = std::getenv("STERNWAY_OPENCL_GEOMETRY");
-  const std::string asked = variable != nullptr ? variable : "";
+  std::string asked = variable != nullptr ? variable : "";
   if (!asked.empty() && asked != "cpu" && asked != "gpu") {
     throw Failure(STERNWAY_FAILED, "STERNWAY_OPENCL_GEOMETRY is '" + asked + "', but must be cpu or gpu");
   }
+  return asked;
+}
+
+/// A processor runs a group's work-items one after another, so there a group is one item with wide vectors.
+Geometry geometry_of(cl_device_id id) {
+  constexpr std::size_t kGpuGroup = 128;
+  const std::string asked = asked_geometry();
   if (asked.empty() ? is_processor(id) : asked == "cpu") return {.group = 1, .lanes = 8};
   const auto most = property<std::size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
   return {.group = static_cast<std::int64_t>(std::bit_floor(std::min(most, kGpuGroup))), .lanes = 4};
@@ -97,22 +103,36 @@ void Device::synchronize() {
 }
 
 Devices find_devices() {
-  std::vector<cl_device_id> ids;
+  asked_geometry();  // a bad setting is no fault of a device
+  Devices devices;
+  Devices processors;
+  std::string failures;
+  // A broken driver, or a GPU that another process holds, must not take the others with it.
+  const auto attempt = [&](const auto& step) {
+    try {
+      step();
+    } catch (const Failure& failure) {
+      failures += std::string("; ") + failure.what();
+    }
+  };
   const auto platforms = listed<cl_platform_id>("clGetPlatformIDs", clGetPlatformIDs);
   for (cl_platform_id platform : platforms) {
-    const auto found = listed<cl_device_id>("clGetDeviceIDs", clGetDeviceIDs, platform, CL_DEVICE_TYPE_ALL);
-    std::copy_if(found.begin(), found.end(), std::back_inserter(ids), is_usable);
+    std::vector<cl_device_id> ids;
+    attempt(
+        [&] { ids = listed<cl_device_id>("clGetDeviceIDs", clGetDeviceIDs, platform, CL_DEVICE_TYPE_ALL); });
+    for (cl_device_id id : ids) {
+      attempt([&] {
+        if (is_usable(id)) (is_processor(id) ? processors : devices).push_back(std::make_unique<Device>(id));
+      });
+    }
   }
-  if (ids.empty()) {
-    throw Failure(STERNWAY_FAILED,
-                  platforms.empty()
-                      ? "no OpenCL driver is installed; PoCL (pocl-opencl-icd) runs on any processor"
-                      : "no device has the full profile of OpenCL 1.2 and a compiler");
-  }
-  std::stable_partition(ids.begin(), ids.end(), [](cl_device_id id) { return !is_processor(id); });
-  Devices devices;
-  for (cl_device_id id : ids) devices.push_back(std::make_unique<Device>(id));
-  return devices;
+  std::move(processors.begin(), processors.end(), std::back_inserter(devices));
+  if (!devices.empty()) return devices;
+  throw Failure(STERNWAY_FAILED,
+                platforms.empty()
+                    ? "no OpenCL driver is installed; PoCL (pocl-opencl-icd) runs on any processor"
+                : failures.empty() ? "no device has the full profile of OpenCL 1.2 and a compiler"
+                                   : "no device could be opened" + failures);
 }
 
 }  // namespace sternway_opencl

@@ -43,7 +43,7 @@ class Device {
 /// The plug-in's state.
 using Devices = std::vector<std::unique_ptr<Device>>;
 
-/// The usable devices of all platforms, GPUs first. Throws if there is none.
+/// The usable devices of all platforms that can be opened, GPUs first. Throws if there is none.
 Devices find_devices();
 
 inline Device& device_of(const sternway_context* context) {
