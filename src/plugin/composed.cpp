@@ -20,8 +20,9 @@ class Composer {
     // Made safe, a slice of -inf has weights of 0 and a sum of 1; any other slice's sum is at least 1 anyway.
     const View largest = safe ? at_least(max(x), kLowest) : max(x);
     const View weights = exp_in_place(binary("subtract", x, largest));
-    const View factor = reciprocal(safe ? at_least(sum(weights), kOne) : sum(weights));
-    if (scale != nullptr) launch_.map("multiply", factor, *scale, factor);
+    const View total = sum(weights);
+    const View factor = reciprocal(safe ? at_least(total, kOne) : total);
+    if (scale != nullptr) launch_.map("multiply", factor, unmasked(total, *scale), factor);
     launch_.map("multiply", weights, factor, y);
   }
 
@@ -39,8 +40,9 @@ class Composer {
   }
 
   void softmax_grad(const View& y, const View& y_grad, const View& x_grad) {
-    const View terms = binary("multiply", y_grad, y);
-    launch_.map("subtract", y_grad, sum(terms), terms);
+    const View upstream = unmasked(y, y_grad);
+    const View terms = binary("multiply", upstream, y);
+    launch_.map("subtract", upstream, sum(terms), terms);
     launch_.map("multiply", y, terms, x_grad);
   }
 
@@ -92,15 +94,28 @@ class Composer {
     return a;
   }
 
-  /// For one value per slice: the maximum of a pair. NaN stays.
-  View at_least(const View& a, Constant bound) {
-    const View pairs = launch_.scratch({a.shape[0], 2, a.shape[2]}, dtype_);
+  /// The larger of each element of `a` and of `bound`, as a maximum over pairs. NaN stays.
+  View at_least(const View& a, const View& bound) {
+    const View pairs = launch_.scratch({1, 2, a.numel()}, dtype_);
     View half = pairs;
-    half.shape[1] = 1;
+    half.shape = a.shape;
+    half.strides = contiguous_strides(a.shape);
     launch_.copy(a, half);
-    half.offset += pairs.strides[1] * size_of(dtype_);
-    launch_.copy(constant(bound), half);
-    return max(pairs);
+    half.offset += a.numel() * size_of(dtype_);
+    launch_.copy(bound, half);
+    View larger = max(pairs);
+    larger.shape = half.shape;
+    larger.strides = half.strides;
+    return larger;
+  }
+  View at_least(const View& a, Constant bound) { return at_least(a, constant(bound)); }
+
+  /// `grad`, but 0 where `weight` is, so that an infinite gradient of a masked element has no influence. It
+  /// is clamped to a bound that overflows to infinity for any other weight. NaN stays.
+  View unmasked(const View& weight, const View& grad) {
+    const View bound = binary("multiply", weight, constant(kLowest));
+    for (int i = 0; i < 2; ++i) launch_.map("multiply", bound, constant(kLowest), bound);
+    return negated(at_least(negated(at_least(grad, bound)), bound));
   }
 
   /// r = exp(-log s) is off by log s roundings; a Newton step, r + r * (1 - s * r), leaves about one.

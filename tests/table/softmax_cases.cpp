@@ -261,7 +261,44 @@ void add_threaded(Table& table) {
   for (std::size_t i = first_large; i < table.size(); ++i) table[i].size = Size::large;
 }
 
+/// log(0) and sqrt(0) send an infinite gradient back to masked elements, where it must act as 0 would.
+void check_infinite_upstream(Trial& trial, const Dims& shape, int axis, DType dtype) {
+  const Slices slices(shape, {axis});
+  Array x = trial.random.normal(shape, dtype);
+  Array finite = trial.random.normal(shape, dtype);
+  Array infinite = finite;
+  for (int64_t i = 0; i < x.size(); ++i) {
+    if (slices.slice[i] % 3 != 1 && slices.place[i] % 4 != 2) continue;
+    x.set(i, -kInf);
+    finite.set(i, 0);
+    infinite.set(i, i % 2 == 0 ? kInf : -kInf);
+  }
+  const Array y = reference::softmax(x, {axis}, true).rounded_to(dtype);
+  const auto of_softmax = trial.run({y, infinite}, {{shape, dtype}}, [&](auto& in, auto&) {
+    return TensorArray{softmax_grad(in[0], in[1], axis)};
+  });
+  trial.expect_close("softmax_grad", of_softmax[0], reference::softmax_grad(y, finite, axis));
+
+  const Array sums = reference::logsumexp(x, {{axis}}).rounded_to(dtype);
+  infinite = finite = trial.random.normal(sums.shape, dtype);
+  for (int64_t slice = 1; slice < slices.count; slice += 3)
+    infinite.set(slice, slice % 2 == 0 ? kInf : -kInf);
+  const auto of_sums = trial.run({x, sums, infinite}, {{shape, dtype}}, [&](auto& in, auto&) {
+    return TensorArray{logsumexp_grad(in[0], in[1], in[2], {{axis}})};
+  });
+  trial.expect_close("logsumexp_grad", of_sums[0], reference::logsumexp_grad(x, finite, {axis}));
+}
+
 void add_gradients(Table& table) {
+  int64_t turn = 0;
+  for (const Dims& shape : {Dims{5, 3}, Dims{37, 29}, Dims{4, 700}, Dims{3, 70'000}}) {
+    for (const int axis : {0, 1}) {
+      const DType dtype = rotating(std::array{DType::float32, DType::float64, DType::float16}, turn++);
+      table.push_back({text("softmax/infinite_upstream/", dtype, shape, "/axis", axis),
+                       small_if(true, shape.product()),
+                       [=](Trial& trial) { check_infinite_upstream(trial, shape, axis, dtype); }});
+    }
+  }
   const auto add = [&](const char* name, const std::function<Tensor(const Tensor&)>& function) {
     table.push_back({text(name, "/finite_differences"), Size::small, [=](Trial& trial) {
                        trial.expect_true_gradient(trial.random.normal({2, 3, 2}, DType::float64), function);
