@@ -4,9 +4,9 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/interrupt.h"
 #include "bindings.h"
 #include "exchange/dlpack.h"
-#include "runtime/interrupt.h"
 
 namespace sternway::python {
 namespace {

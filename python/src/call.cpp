@@ -21,6 +21,9 @@ Tensor Call::convert(const Argument& argument, nb::handle value, bool for_writin
   }
   Imported imported = calling_python([&] { return import_array({argument, for_writing, stream_}, value); });
   note(imported.tensor, true, imported.on_current_stream);
+  if (on_accelerator(imported.tensor.device()) && !imported.on_current_stream &&
+      block_for(device_) == nullptr)
+    reads_unordered_memory_ = long_ = true;
   return std::move(imported.tensor);
 }
 
@@ -132,6 +135,14 @@ Call::Scopes::Scopes(Call& call) {
     call.order_streams();
   } catch (const DeviceError& error) {
     fail<DeviceError>(call.op_, error.what());
+  }
+}
+
+Call::FinishingReads::~FinishingReads() {
+  try {
+    if (call.reads_unordered_memory_) synchronize(call.device_);
+  } catch (const Error&) {
+    // A lost device fails the next call too.
   }
 }
 

@@ -58,6 +58,7 @@ class Call {
     if (!is_long()) return work();
     const WithoutGil unlocked;
     HandlingSignals signals;
+    const FinishingReads finishing{*this};
     return work();
   }
 
@@ -95,6 +96,12 @@ class Call {
     Stack devices_;
   };
 
+  /// At the end of its scope, waits for the call's stream if `reads_unordered_memory_`.
+  struct FinishingReads {
+    ~FinishingReads();
+    const Call& call;
+  };
+
   /// A stream on which an argument becomes ready.
   struct Source {
     void* stream;
@@ -112,6 +119,8 @@ class Call {
   double elements_ = 0;
   bool long_ = false;
   bool waits_for_all_ = false;
+  /// An argument's library, like JAX, has streams of its own, and may reuse its memory once the call returns.
+  bool reads_unordered_memory_ = false;
   /// The first accelerator that an argument is on, if any.
   Device device_ = kCpu;
   void* stream_ = nullptr;

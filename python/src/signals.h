@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "runtime/interrupt.h"
+#include "base/interrupt.h"
 
 namespace sternway::python {
 

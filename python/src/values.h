@@ -23,6 +23,12 @@ nb::object to_tensor_array(const nb::list& items);
 
 inline bool on_accelerator(Device device) { return device != kCpu && device != kMeta; }
 
+/// Whether the tensor collects a gradient, rather than passing it on or having none.
+inline bool is_leaf(const Tensor& tensor) { return detail::TensorAccess::data(tensor)->is_leaf; }
+
+/// Must come before another library gets the tensor's memory.
+inline void prepare_to_share(const Tensor& tensor) { detail::expose(tensor); }
+
 /// The stream on which the elements were last written, or handed over by their framework.
 inline void*& stream_of(const Tensor& tensor) { return detail::TensorAccess::data(tensor)->storage->stream; }
 

@@ -7,9 +7,9 @@
 
 #include "autograd/tape.h"
 #include "base/check.h"
+#include "base/interrupt.h"
 #include "ops/internal.h"
 #include "runtime/fork.h"
-#include "runtime/interrupt.h"
 #include "sternway/ops.h"
 
 namespace sternway {
@@ -102,8 +102,8 @@ Tensor in_layout_of(const Tensor& grad, const Tensor& tensor, bool may_stay_spar
 
 template <class Rule>
 void check_unchanged(const TapeNode& node, const TapeNode::Saved& saved, const std::vector<Rule>& rules) {
-  for (std::size_t i = 0; i < saved.watches.size(); ++i) {
-    if (!saved.watches[i].saw_write()) continue;
+  for (std::size_t i = 0; i < saved.elements.size(); ++i) {
+    if (!saved.elements[i] || !saved.elements[i]->was_overwritten()) continue;
     fail(kOp, node.definition->name, " saved its ", detail::rule_at(rules, i).name,
          " for the gradient, but that tensor was modified in place afterwards");
   }
@@ -123,7 +123,7 @@ class ReversePass {
     if (edge.leaf) return leaves_[edge.leaf].add_term(grad);
     Pending& pending = nodes_[edge.node->order];
     pending.node = edge.node.get();
-    pending.grads.resize(edge.node->outputs.tensors.size());
+    pending.grads.resize(edge.node->outputs.shapes.size());
     pending.grads[static_cast<std::size_t>(edge.output_index)].add_term(grad);
   }
 
@@ -158,18 +158,18 @@ class ReversePass {
     for (std::size_t i = 0; i < pending.grads.size(); ++i) {
       Tensor& grad = output_grads.emplace_back(pending.grads[i].take());
       if (grad.defined())
-        grad = in_layout_of(grad, node.outputs.tensors[i], definition.takes_sparse_gradients);
+        grad = in_layout_of(grad, node.outputs.shapes[i], definition.takes_sparse_gradients);
     }
 
     std::vector<bool> needed;
     for (const auto& edge : node.edges) needed.push_back(edge.leads_anywhere());
     std::vector<Tensor> input_grads(needed.size());
     definition.gradient(
-        {node.inputs.tensors, node.outputs.tensors, output_grads, node.attributes, needed, input_grads});
+        {node.inputs.tensors(), node.outputs.tensors(), output_grads, node.attributes, needed, input_grads});
 
     for (std::size_t i = 0; i < needed.size(); ++i) {
       if (!needed[i] || !input_grads[i].defined()) continue;
-      send(node.edges[i], gradient_of_values(input_grads[i], node.inputs.tensors[i], [&] {
+      send(node.edges[i], gradient_of_values(input_grads[i], node.inputs.shapes[i], [&] {
              return join("the gradient of ", definition.name, " for ",
                          detail::rule_at(definition.inputs, i).name);
            }));

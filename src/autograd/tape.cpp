@@ -8,9 +8,8 @@ namespace {
 thread_local bool recording = true;
 
 void save(detail::TapeNode::Saved& saved, const Tensor& tensor, bool elements_needed) {
-  const bool keep = elements_needed && tensor.defined();
-  saved.tensors.push_back(keep ? tensor.detach() : detail::meta_like(tensor));
-  saved.watches.emplace_back(keep ? tensor : Tensor());
+  saved.shapes.push_back(detail::meta_like(tensor));
+  saved.elements.push_back(elements_needed && tensor.defined() ? detail::SavedTensor::of(tensor) : nullptr);
 }
 
 }  // namespace
@@ -20,6 +19,14 @@ NoGradScope::NoGradScope() : was_recording_(recording) { recording = false; }
 NoGradScope::~NoGradScope() { recording = was_recording_; }
 
 namespace detail {
+
+std::vector<Tensor> TapeNode::Saved::tensors() const {
+  std::vector<Tensor> all = shapes;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (elements[i]) all[i] = elements[i]->get();
+  }
+  return all;
+}
 
 TapeNode::~TapeNode() {
   // Left to their destructors, the nodes of a long chain would nest deeply enough to overflow the stack.

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "autograd/saved_tensor.h"
 #include "sternway/operator.h"
 #include "tensor/tensor_data.h"
-#include "tensor/watch.h"
 
 namespace sternway::detail {
 
@@ -21,10 +21,14 @@ struct TapeNode {
     bool leads_anywhere() const { return leaf || node; }
   };
 
-  /// Detached tensors, so that a node never owns itself; `kMeta` where the elements are not needed.
   struct Saved {
-    std::vector<Tensor> tensors;
-    std::vector<Watch> watches;
+    /// The tensors as a gradient rule gets them: `kMeta` where the elements are not needed.
+    std::vector<Tensor> tensors() const;
+
+    /// `kMeta` stand-ins for all of them.
+    std::vector<Tensor> shapes;
+    /// Null where the elements are not needed.
+    std::vector<std::shared_ptr<SavedTensor>> elements;
   };
 
   TapeNode() = default;

@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "base/check.h"
+#include "base/interrupt.h"
 #include "cpu/float_mode.h"
-#include "runtime/interrupt.h"
 
 namespace sternway::cpu {
 namespace {

@@ -29,7 +29,7 @@ void run_items(const Context& context, const Work& work, ItemFunction function, 
 
 /// Calls `body(item, scratch)` once for each item, in any order, on the context's threads if that pays.
 /// Whatever the caller's floating-point mode, `body` rounds to nearest and does not trap. The first exception
-/// is rethrown once every thread has stopped; that includes an interrupt's (runtime/interrupt.h).
+/// is rethrown once every thread has stopped; that includes an interrupt's (base/interrupt.h).
 template <class Body>
 void parallel_for(const Context& context, const Work& work, const Body& body) {
   const ItemFunction function = [](const void* closure, int64_t item, std::byte* scratch) {

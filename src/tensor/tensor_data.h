@@ -9,6 +9,8 @@
 
 namespace sternway::detail {
 
+class SavedTensor;
+
 /// Memory that one or more tensors share: the library's own, or a caller's that `owner` keeps alive.
 struct Storage {
   Storage() = default;
@@ -26,6 +28,11 @@ struct Storage {
   bool writable = true;
   /// Changes with every write that the library knows of.
   std::atomic<std::uint64_t> version{0};
+  /// Another library has been given the memory.
+  std::atomic<bool> exposed{false};
+  /// What the tape has saved of it; autograd/saved_tensor.cpp owns these two.
+  std::atomic<bool> was_saved{false};
+  std::vector<std::weak_ptr<SavedTensor>> saved;
 };
 
 /// What makes a tensor ragged or row-sparse. Validated once, then shared and never changed.
@@ -82,6 +89,10 @@ inline bool same_layout(const Tensor& a, const Tensor& b) {
   const auto& second = TensorAccess::structure(b);
   return first == second || (first && second && *first == *second);
 }
+
+/// Must come before another library gets the tensor's memory: the tape could not see its writes, so it copies
+/// what it has saved there.
+void expose(const Tensor& tensor);
 
 /// A `kMeta` tensor with the shape, dtype and layout of `tensor`, off the tape; undefined if that is.
 Tensor meta_like(const Tensor& tensor);

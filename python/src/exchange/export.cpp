@@ -129,6 +129,7 @@ Tensor moved_to(const char* op, nb::handle tensor, Device device) {
 
 nb::object to_numpy(const char* op, nb::handle tensor) {
   const Tensor host = on_host(op, tensor);
+  prepare_to_share(host);
   if (host.dtype() != DType::bfloat16) return array_on(host);
   const nb::object module = nb::steal(PyImport_ImportModule("ml_dtypes"));
   if (!module.is_valid()) {
@@ -143,6 +144,8 @@ nb::object to_readable_numpy(const char* op, nb::handle tensor) {
   const Tensor host = on_host(op, tensor);
   return array_on(host.dtype() == DType::bfloat16 ? cast(host.detach(), DType::float32) : host);
 }
+
+nb::object to_raw_numpy(nb::handle tensor) { return array_on(on_host("pickle", tensor)); }
 
 nb::object to_dlpack(nb::handle tensor, nb::handle stream, nb::handle max_version, nb::handle dl_device,
                      nb::handle copy) {
@@ -175,6 +178,11 @@ nb::object to_dlpack(nb::handle tensor, nb::handle stream, nb::handle max_versio
   if (copied) {
     call.wait_for_arguments();
     source = call.run([&] { return target == source.device() ? assign(source) : source.to(target); });
+  }
+  if (on_accelerator(target)) {
+    call.run([&] { prepare_to_share(source); });  // on the tensor's stream, for which the consumer waits
+  } else {
+    prepare_to_share(source);
   }
   if (consumer != dlpack::kNoSynchronisation)
     wait_stream(target, stream_numbered(consumer), stream_of(source));

@@ -14,6 +14,9 @@ nb::object to_numpy(const char* op, nb::handle tensor);
 /// `to_numpy`, except that bfloat16 is widened to float32, which needs no ml_dtypes.
 nb::object to_readable_numpy(const char* op, nb::handle tensor);
 
+/// `to_numpy` with bfloat16 as int16. Like the last, it is for the library's own use, not for a user to keep.
+nb::object to_raw_numpy(nb::handle tensor);
+
 /// `__dlpack__`
 nb::object to_dlpack(nb::handle tensor, nb::handle stream, nb::handle max_version, nb::handle dl_device,
                      nb::handle copy);

@@ -78,7 +78,10 @@ Handover ask_by_protocol(const ImportRequest& request, nb::handle value, const P
   } else {
     const nb::object place = value.attr("__dlpack_device__")();
     const Argument& argument = request.argument;
-    const Device device = device_of(argument, to_int(argument, place[0]), to_int(argument, place[1]));
+    // Paddle before 3.3 gives None as the CPU's index.
+    const nb::object index = place[1];
+    const Device device =
+        device_of(argument, to_int(argument, place[0]), index.is_none() ? 0 : to_int(argument, index));
     if (device != kCpu) {
       const Block* const block = block_for(device);
       stream = block != nullptr ? block->stream : request.stream;

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "base/interrupt.h"
 #include "rules/ctc/recursion.h"
 #include "rules/exact_weight.h"
-#include "runtime/interrupt.h"
 
 namespace sternway::cpu {
 

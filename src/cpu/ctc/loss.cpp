@@ -3,15 +3,15 @@
 #include <numeric>
 #include <tuple>
 
+#include "base/interrupt.h"
 #include "cpu/copy/copy.h"
 #include "cpu/ctc/loops/table.h"
 #include "cpu/ctc/sequence.h"
 #include "cpu/float_mode.h"
 #include "cpu/parallel.h"
 #include "cpu/simd/instruction_set.h"
+#include "rules/contiguous_rows.h"
 #include "rules/ctc/recursion.h"
-#include "rules/ctc/staging.h"
-#include "runtime/interrupt.h"
 #include "runtime/registry.h"
 
 namespace sternway::cpu {
@@ -151,11 +151,11 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
 }
 
 void ctc_loss(const KernelCall& call) {
-  with_contiguous_frames(call.context, call.inputs[0], call.outputs.size() > 1 ? &call.outputs[1] : nullptr,
-                         [&](const View& scores, const View* grad) {
-                           with_floating_type(scores.dtype,
-                                              [&]<class T>() { solve_batch<T>(call, scores, grad); });
-                         });
+  with_contiguous_rows(call.context, call.inputs[0], call.outputs.size() > 1 ? &call.outputs[1] : nullptr,
+                       [&](const View& scores, const View* grad) {
+                         with_floating_type(scores.dtype,
+                                            [&]<class T>() { solve_batch<T>(call, scores, grad); });
+                       });
 }
 
 template <class T>
@@ -198,7 +198,7 @@ void scale_batch(const KernelCall& call, const View& saved, const View& grad) {
 }
 
 void ctc_loss_grad(const KernelCall& call) {
-  with_contiguous_frames(
+  with_contiguous_rows(
       call.context, call.inputs[0], &call.outputs[0], [&](const View& saved, const View* grad) {
         with_floating_type(saved.dtype, [&]<class T>() { scale_batch<T>(call, saved, *grad); });
       });

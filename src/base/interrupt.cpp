@@ -1,4 +1,4 @@
-#include "runtime/interrupt.h"
+#include "base/interrupt.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
