@@ -36,6 +36,11 @@ struct TokenSpan {
 
 class Alignment {
  public:
+  Alignment() = default;
+  /// From its parts, as when one is read back from storage.
+  Alignment(Tensor all_paths, Tensor all_scores, std::vector<std::vector<TokenSpan>> all_spans)
+      : paths(std::move(all_paths)), scores(std::move(all_scores)), spans_(std::move(all_spans)) {}
+
   /// int64 [B, T]: the class of each frame, or the wildcard; -1 in padding, and where there is no path.
   Tensor paths;
   /// float64 [B]: the sum of the path's log-probabilities.

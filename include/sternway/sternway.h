@@ -8,4 +8,5 @@
 #include "sternway/ops.h"
 #include "sternway/plugin_host.h"
 #include "sternway/profile.h"
+#include "sternway/subscript.h"
 #include "sternway/version.h"

@@ -9,6 +9,7 @@ void bind_blocks(nb::module_& module);
 void bind_decode(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_plugins(nb::module_& module);
+void bind_protocols(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_torch_threads(nb::module_& module);
 void bind_values(nb::module_& module);

@@ -103,6 +103,7 @@ NB_MODULE(_core, module) {
   python::bind_values(module);
   python::bind_operators(module);
   python::bind_align(module);
+  python::bind_protocols(module);
   python::bind_decode(module);
   python::bind_blocks(module);
   python::bind_plugins(module);

@@ -59,3 +59,6 @@ class TensorArray(tuple[Any, ...]):
     def detach(self) -> "TensorArray":
         """The same elements, cut off from the tape."""
         return TensorArray(None if item is None else item.detach() for item in self)
+
+
+TensorArray.__module__ = "sternway"  # the name that a pickle keeps

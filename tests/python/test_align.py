@@ -290,7 +290,7 @@ def test_instruction_sets_agree(run_program, monkeypatch):
     expected = run_program(program)
     # The 16-lane text on AVX2 is built only along with the C++ tests.
     probe = "import sternway as sw\ntry: print(sw.instruction_set())\nexcept sw.ValueError: pass"
-    for name in ("baseline", "avx2", "avx2x2"):
+    for name in ("baseline", "avx2", "avx512_shim"):
         monkeypatch.setenv("STERNWAY_ISA", name)
         if name == "baseline" or run_program(probe) == name:
             assert run_program(program) == expected, name
