@@ -88,6 +88,15 @@ def test_dlpack_from_before_version_1():
     assert address(sw.tensor(OnlyOldDLPack(sw.tensor(OnlyOldDLPack(source))))) == address(source)
 
 
+def test_dlpack_with_no_index_for_the_cpu():
+    class AsOldPaddle(OnlyDLPack):
+        def __dlpack_device__(self):
+            return 1, None
+
+    source = random(3)
+    assert address(sw.tensor(AsOldPaddle(source))) == address(source)
+
+
 def test_read_only_memory_is_copied_for_a_consumer_that_cannot_be_told():
     source = sw.tensor(b"abc")
     copy = sw.tensor(OnlyOldDLPack(source))

@@ -52,6 +52,40 @@ def test_a_short_call_keeps_the_gil():
     assert not lets_another_thread_run(lambda: sw.softmax(x), 20_000)
 
 
+# Left alone, each of these calls would outlast the fixture's limit.
+ENDLESS_CALLS = {
+    "ctc_loss": "sw.ctc_loss(repeated(10**7, 2, 3), np.tile([1, 2], (2, 10**5)))",
+    "ctc_loss of many classes": "sw.ctc_loss(repeated(10**6, 1, 10**7), [[1]])",
+    "ctc_loss_and_grad": "sw.ctc_loss_and_grad(repeated(10**6, 1, 3), np.tile([1, 2], (1, 10**5)))",
+    "logsumexp of rows": "sw.logsumexp(repeated(10**4, 10**9), 1)",
+    "logsumexp of columns": "sw.logsumexp(repeated(10**9, 10**4), 0)",
+    "logsumexp of all": "sw.logsumexp(repeated(10**6, 10**6))",
+    "overlap_add": "sw.overlap_add(repeated(10**6, 10**6), 1)",
+}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("name", ENDLESS_CALLS)
+def test_ctrl_c_ends_a_long_call(run_program, name, threads):
+    program = f"""
+        import os, signal, threading
+        import numpy as np
+        import sternway as sw
+
+        def repeated(*shape):
+            return np.broadcast_to(np.float32(-1), shape)
+
+        sw.set_num_threads({threads})
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            {ENDLESS_CALLS[name]}
+        except KeyboardInterrupt:
+            print(sw.softmax(np.zeros((512, 512))).numpy().sum())
+    """
+    assert run_program(program) == "512.0"
+
+
 def test_threads_call_at_once():
     inputs = [random(64, 1024, seed=seed) for seed in range(16)]
     with ThreadPoolExecutor(4) as pool:

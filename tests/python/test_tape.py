@@ -128,3 +128,20 @@ def test_writing_a_saved_tensor_through_another_array_is_noticed():
         sw.assign(np.ones_like(saved), out=saved)
         with pytest.raises(sw.ValueError, match="modified in place"):
             result.backward()
+
+
+@pytest.mark.parametrize("shared", ["before", "after"])
+def test_refilling_memory_through_numpy_leaves_the_gradient_as_it_was(shared):
+    def gradient(refill):
+        x = leaf(random(6, 2, 4, dtype="float64"))
+        labels = [np.array([[1, 2], [3, 1]]), np.array([6, 5]), np.array([2, 1])]
+        y = sw.log_softmax(x)
+        arrays = [*labels, y.numpy()] if shared == "before" else labels
+        loss = sw.ctc_loss(y, *labels, from_logits=False, reduction="sum")
+        if refill:
+            for array in [*arrays, y.numpy(), np.from_dlpack(x.detach())]:
+                array[...] = 1
+        loss.backward()
+        return x.grad.tolist()
+
+    assert gradient(refill=True) == gradient(refill=False)

@@ -1,6 +1,7 @@
 // Allocators, scratch, and how much memory calls take.
 #include <cmath>
 #include <cstring>
+#include <thread>
 
 #include "runtime/host_allocator.h"
 #include "runtime/quotas.h"
@@ -34,6 +35,29 @@ TEST(HostAllocator, DropsTheLongestIdleBlocksToStayInBounds) {
   for (const std::size_t bytes : {2048, 1024, 1536, 5000})
     allocator.deallocate(allocator.allocate(bytes, nullptr), bytes, nullptr);
   EXPECT_EQ(allocator.cached_bytes(), 1024U + 1536U);
+}
+
+TEST(HostAllocator, ResultsOfVariedLengthsShareOneBlock) {
+  constexpr std::size_t kMegabyte = 1 << 20;
+  HostAllocator allocator(1024 * kMegabyte);
+  for (std::size_t step = 0; step < 100; ++step) {
+    const std::size_t bytes = (8 + step * 7 % 25) * kMegabyte;
+    allocator.deallocate(allocator.allocate(bytes, nullptr), bytes, nullptr);
+  }
+  EXPECT_EQ(allocator.cached_bytes(), 32 * kMegabyte);
+}
+
+TEST(HostAllocator, GivesBackABlockThatIsNotReused) {
+  HostAllocator allocator(1 << 20);
+  allocator.deallocate(allocator.allocate(1 << 16, nullptr), 1 << 16, nullptr);
+  // The first sweep marks the block as idle, and the second finds it still so.
+  for (int sweep = 0; sweep < 2; ++sweep) {
+    EXPECT_GE(allocator.cached_bytes(), 1U << 16);
+    std::this_thread::sleep_for(BlockCache::kSweepPeriod);
+    for (std::uint64_t i = 0; i < BlockCache::kRequestsPerSweep; ++i)
+      allocator.deallocate(allocator.allocate(1024, nullptr), 1024, nullptr);
+  }
+  EXPECT_EQ(allocator.cached_bytes(), 1024U);
 }
 
 TEST(HostAllocator, BlocksAreAlignedAndNeverShared) {

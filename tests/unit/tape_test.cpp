@@ -18,6 +18,16 @@ TEST(Tape, SumsOverFanOutAndRunsEachRuleOnce) {
   EXPECT_FALSE(shared.grad().defined());
 }
 
+TEST(Tape, ASubscriptSendsItsGradientToThePartThatItChose) {
+  const Tensor x = leaf({2, 3});
+  const std::array axes{Subscript{.start = 1}, Subscript{.start = 2, .count = 2, .step = -2}};
+  EXPECT_EQ(floats(subscript(ramp({2, 3}), axes)), (Floats{5, 3}));
+  subscript(x, axes).backward(scale(ramp({2}), 7));
+  EXPECT_EQ(floats(x.grad()), (Floats{0, 0, 0, 7, 0, 0}));
+  for (const Subscript outside : {Subscript{2}, Subscript{0, 3}, Subscript{0, 2, INT64_MIN}, Subscript{0, -1}})
+    EXPECT_TRUE(refuses([&] { subscript(x, std::array{outside}); }, {"subscript", "do not fit axis 0"}));
+}
+
 TEST(Tape, AccumulatesUntilCleared) {
   const Tensor x = leaf({2});
   const Tensor y = scale(x, 2);
