@@ -11,7 +11,7 @@
 
 #define __AVX512F__ 1
 
-namespace avx512_shim {
+namespace stand_ins {
 
 template <class Lane, int N>
 struct VectorOf {
@@ -90,10 +90,10 @@ static __m256i narrow_to_float16(uint16_t mask, __m512 values) {
       [&](int i) { return (mask >> i & 1) != 0 ? _cvtss_sh(values[i], _MM_FROUND_TO_NEAREST_INT) : 0; });
 }
 
-}  // namespace avx512_shim
+}  // namespace stand_ins
 
 #define STERNWAY_BY_HALF(Half, intrinsic, ...) \
-  avx512_shim::by_half<Half>([](auto... operands) { return intrinsic(operands...); }, __VA_ARGS__)
+  stand_ins::by_half<Half>([](auto... operands) { return intrinsic(operands...); }, __VA_ARGS__)
 
 #define _mm512_max_ps(a, b) STERNWAY_BY_HALF(__m256, _mm256_max_ps, a, b)
 #define _mm512_max_pd(a, b) STERNWAY_BY_HALF(__m256d, _mm256_max_pd, a, b)
@@ -101,18 +101,18 @@ static __m256i narrow_to_float16(uint16_t mask, __m512 values) {
 #define _mm512_min_pd(a, b) STERNWAY_BY_HALF(__m256d, _mm256_min_pd, a, b)
 #define _mm512_fmadd_ps(a, b, c) STERNWAY_BY_HALF(__m256, _mm256_fmadd_ps, a, b, c)
 #define _mm512_fmadd_pd(a, b, c) STERNWAY_BY_HALF(__m256d, _mm256_fmadd_pd, a, b, c)
-#define _mm512_scalef_ps avx512_shim::scale
-#define _mm512_scalef_pd avx512_shim::scale
+#define _mm512_scalef_ps stand_ins::scale
+#define _mm512_scalef_pd stand_ins::scale
 #define _mm512_slli_epi32(v, bits) ((__m512i)((__v16su)(v) << (bits)))
-#define _mm512_cvtepi32_epi64 avx512_shim::convert<__m512i, int64_t, int32_t, 8>
-#define _mm512_cvtepu16_epi32(v) (avx512_shim::convert<__m512i, uint32_t, uint16_t, 16>(v))
-#define _mm512_cvtps_pd avx512_shim::convert<__m512d, double, float, 8>
-#define _mm512_cvtph_ps avx512_shim::widen_float16
+#define _mm512_cvtepi32_epi64 stand_ins::convert<__m512i, int64_t, int32_t, 8>
+#define _mm512_cvtepu16_epi32(v) (stand_ins::convert<__m512i, uint32_t, uint16_t, 16>(v))
+#define _mm512_cvtps_pd stand_ins::convert<__m512d, double, float, 8>
+#define _mm512_cvtph_ps stand_ins::widen_float16
 #undef _mm512_maskz_cvtps_ph
 #define _mm512_maskz_cvtps_ph(mask, v, rounding) \
-  ((rounding) == _MM_FROUND_TO_NEAREST_INT ? avx512_shim::narrow_to_float16(mask, v) : __m256i{})
-#define _mm512_maskz_loadu_epi16 avx512_shim::load_masked<__m512i>
-#define _mm256_maskz_loadu_epi16 avx512_shim::load_masked<__m256i>
-#define _mm512_mask_storeu_epi16 avx512_shim::store_masked
-#define _mm256_mask_storeu_epi16 avx512_shim::store_masked
-#define _mm512_stream_si512 avx512_shim::stream
+  ((rounding) == _MM_FROUND_TO_NEAREST_INT ? stand_ins::narrow_to_float16(mask, v) : __m256i{})
+#define _mm512_maskz_loadu_epi16 stand_ins::load_masked<__m512i>
+#define _mm256_maskz_loadu_epi16 stand_ins::load_masked<__m256i>
+#define _mm512_mask_storeu_epi16 stand_ins::store_masked
+#define _mm256_mask_storeu_epi16 stand_ins::store_masked
+#define _mm512_stream_si512 stand_ins::stream
