@@ -5,39 +5,46 @@
 
 namespace sternway::cpu {
 
-bool has_path(const SlotTarget& target, int64_t frames,
+/// Whether a path may go from label u - 1 straight to label u.
+static bool can_skip(const LatticeShape& shape, std::size_t u) {
+  const std::int32_t* const slots = shape.slot_of_position;
+  return u > 0 && std::cmp_less(u, shape.labels) && slots[u] != slots[u - 1];
+}
+
+bool has_path(const LatticeShape& shape,
               const std::function<void(int64_t frame, std::span<char> masked)>& find_masked) {
   using Bits = std::vector<std::uint64_t>;
-  const std::size_t count = target.labels.size();
+  const auto count = static_cast<std::size_t>(shape.labels);
   const std::size_t words = count / 64 + 1;
   const auto bit = [](std::size_t u) { return std::uint64_t{1} << u % 64; };
   Bits all_labels(words);
   Bits skips(words);
   for (std::size_t u = 0; u < count; ++u) {
     all_labels[u / 64] |= bit(u);
-    if (target.skips(u)) skips[u / 64] |= bit(u);
+    if (can_skip(shape, u)) skips[u / 64] |= bit(u);
   }
 
   Bits blanks(words);
   Bits labels(words);
   Bits unmasked = all_labels;
-  std::vector<char> masked(static_cast<std::size_t>(target.slots));
+  std::vector<char> masked(static_cast<std::size_t>(shape.slots));
   std::vector<char> masked_before = masked;
   InterruptMeter interrupts;
   blanks[0] = 1;
-  for (int64_t frame = 0; frame < frames; ++frame) {
-    interrupts.add(std::ssize(target.labels) + target.slots);
+  for (int64_t frame = 0; frame < shape.frames; ++frame) {
+    interrupts.add(shape.labels + shape.slots);
     find_masked(frame, masked);
     if (masked != masked_before) {
       unmasked = all_labels;
-      for (std::size_t u = 0; u < count; ++u) unmasked[u / 64] ^= masked[target.labels[u]] != 0 ? bit(u) : 0;
+      for (std::size_t u = 0; u < count; ++u)
+        unmasked[u / 64] ^= masked[shape.slot_of_position[u]] != 0 ? bit(u) : 0;
       masked_before = masked;
     }
     std::uint64_t any = 0;
     for (std::size_t w = words; w-- > 0;) {
       const std::uint64_t left = labels[w] << 1 | (w > 0 ? labels[w - 1] >> 63 : 0);
       labels[w] = (labels[w] | blanks[w] | (left & skips[w])) & unmasked[w];
-      blanks[w] = masked[target.blank] != 0 ? 0 : blanks[w] | left;
+      blanks[w] = masked[shape.blank_slot] != 0 ? 0 : blanks[w] | left;
       any |= labels[w] | blanks[w];
     }
     if (any == 0) return false;
@@ -47,26 +54,26 @@ bool has_path(const SlotTarget& target, int64_t frames,
 }
 
 template <class C>
-ExactLattice<C>::ExactLattice(const SlotTarget& target, int64_t frames, ReadScores read_scores)
-    : target_(target),
-      positions_(target.labels.size() + 1),
-      period_(static_cast<int64_t>(std::sqrt(static_cast<double>(frames))) + 1),
+ExactLattice<C>::ExactLattice(const LatticeShape& shape, ReadScores read_scores)
+    : shape_(shape),
+      positions_(shape.labels + 1),
+      period_(static_cast<int64_t>(std::sqrt(static_cast<double>(shape.frames))) + 1),
       read_scores_(std::move(read_scores)),
-      scores_(static_cast<std::size_t>(target.slots)),
+      scores_(static_cast<std::size_t>(shape.slots)),
       emissions_(scores_.size()),
       slot_posteriors_(scores_.size()),
       shares_(period_ * positions_),
       state_posteriors_(positions_) {
-  std::vector<States> states(positions_);
-  states.front().blank.set_to_exp(0);
-  for (int64_t frame = 0; frame < frames; ++frame) {
-    if (frame % period_ == 0) checkpoints_.push_back(states);
-    advance(states, frame);
+  std::vector<States> alpha(positions_);
+  alpha.front().blank.set_to_exp(0);
+  for (int64_t frame = 0; frame < shape.frames; ++frame) {
+    if (frame % period_ == 0) checkpoints_.push_back(alpha);
+    advance(alpha, frame);
   }
   // Paths end in the last blank or the last label.
-  auto end = states.back().blank.as_sum();
+  auto end = alpha.back().blank.as_sum();
   if (positions_ > 1) {
-    end = Weight::add(end, states[positions_ - 2].label.as_sum());
+    end = Weight::add(end, alpha[positions_ - 2].label.as_sum());
     state_posteriors_[positions_ - 2].label = end.share;
   }
   state_posteriors_.back().blank = 1 - end.share;
@@ -85,28 +92,27 @@ double ExactLattice<C>::log_total(std::span<const C> shifts) const {
 }
 
 template <class C>
-void ExactLattice<C>::advance(std::vector<States>& states, int64_t frame) {
+void ExactLattice<C>::advance(std::vector<States>& alpha, int64_t frame) {
   interrupts_.add(static_cast<int64_t>(positions_ + scores_.size()) * 4 * Weight::kDigits);
   read_scores_(frame, scores_);
   for (std::size_t slot = 0; slot < scores_.size(); ++slot) emissions_[slot].set_to_exp(scores_[slot]);
   ArrivalShares* const shares = &shares_[frame % period_ * positions_];
   // From right to left, so that each state is read before it is overwritten.
   for (std::size_t u = positions_; u-- > 0;) {
-    auto& [blank, label] = states[u];
-    const auto into_blank =
-        u > 0 ? Weight::add(blank.as_sum(), states[u - 1].label.as_sum()) : blank.as_sum();
+    auto& [blank, label] = alpha[u];
+    const auto into_blank = u > 0 ? Weight::add(blank.as_sum(), alpha[u - 1].label.as_sum()) : blank.as_sum();
     shares[u] = {into_blank.share, 0};
     if (u + 1 < positions_) {
-      const auto into_label = Weight::add(label.as_sum(), target_.skips(u) ? into_blank : blank.as_sum());
+      const auto into_label = Weight::add(label.as_sum(), can_skip(shape_, u) ? into_blank : blank.as_sum());
       shares[u].into_label = into_label.share;
-      label.set_to_product(into_label, emissions_[target_.labels[u]]);
+      label.set_to_product(into_label, emissions_[shape_.slot_of_position[u]]);
     }
-    blank.set_to_product(into_blank, emissions_[target_.blank]);
+    blank.set_to_product(into_blank, emissions_[shape_.blank_slot]);
   }
 }
 
 template <class C>
-std::span<const double> ExactLattice<C>::posteriors(int64_t frame) {
+void ExactLattice<C>::write_posteriors(int64_t frame, C* posteriors, int64_t stride) {
   // The forward pass has left the shares of the last period; each earlier one is redone at its last frame.
   if (frame / period_ + 1 < std::ssize(checkpoints_)) {
     checkpoints_.pop_back();
@@ -118,13 +124,13 @@ std::span<const double> ExactLattice<C>::posteriors(int64_t frame) {
   double from_right = 0;
   for (std::size_t u = positions_; u-- > 0;) {
     StatePosteriors& here = state_posteriors_[u];
-    slot_posteriors_[target_.blank] += here.blank;
-    if (u + 1 < positions_) slot_posteriors_[target_.labels[u]] += here.label;
+    slot_posteriors_[shape_.blank_slot] += here.blank;
+    if (u + 1 < positions_) slot_posteriors_[shape_.slot_of_position[u]] += here.label;
     double to_left = 0;
-    here = flow_back(here, shares[u], target_.skips(u), to_left);
+    here = flow_back(here, shares[u], can_skip(shape_, u), to_left);
     here.label += std::exchange(from_right, to_left);
   }
-  return slot_posteriors_;
+  for (int i = 0; i < shape_.slots; ++i) posteriors[i * stride] = static_cast<C>(slot_posteriors_[i]);
 }
 
 template class ExactLattice<float>;

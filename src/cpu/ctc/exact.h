@@ -1,34 +1,26 @@
 #pragma once
 
+// The slow route, for the rare sequence whose total weight is too small for the exponent route. loops/table.h
+// defines the terms, and rules/ctc/recursion.h has the recursion.
 #include <functional>
 #include <span>
 #include <vector>
 
 #include "base/interrupt.h"
+#include "cpu/ctc/loops/table.h"
 #include "rules/ctc/recursion.h"
 #include "rules/exact_weight.h"
 
 namespace sternway::cpu {
 
-/// A target whose distinct classes, the blank included, are numbered as slots.
-struct SlotTarget {
-  /// Whether a path may go from label u - 1 straight to label u.
-  bool skips(std::size_t u) const { return u > 0 && u < labels.size() && labels[u] != labels[u - 1]; }
-
-  /// The slot of each label.
-  std::span<const std::int32_t> labels;
-  int blank;
-  int slots;
-};
-
-/// Whether some path spells `target` without a score of -inf. `find_masked(frame, masked)` sets a flag for
+/// Whether some path spells the target without a score of -inf. `find_masked(frame, masked)` sets a flag for
 /// each slot that has one. This is the forward recursion on one bit a state, 64 positions to a word.
-bool has_path(const SlotTarget& target, int64_t frames,
+bool has_path(const LatticeShape& shape,
               const std::function<void(int64_t frame, std::span<char> masked)>& find_masked);
 
-/// The recursion of one sequence in `ExactWeight`s, cell by cell, for the rare one whose total meets the
-/// floors of the exponent route. It keeps the forward states of every sqrt(frames)-th frame, and redoes the
-/// frames between on the way back.
+/// The recursion of one sequence in `ExactWeight`s, state by state. It needs no beta: posteriors flow back
+/// through the share of each alpha that came from each predecessor. It keeps alpha at every sqrt(frames)-th
+/// frame, and recomputes the shares between on the way back.
 template <class C>
 class ExactLattice {
  public:
@@ -37,13 +29,13 @@ class ExactLattice {
   using ReadScores = std::function<void(int64_t frame, std::span<double> scores)>;
 
   /// Runs the forward recursion.
-  ExactLattice(const SlotTarget& target, int64_t frames, ReadScores read_scores);
+  ExactLattice(const LatticeShape& shape, ReadScores read_scores);
 
   /// The logarithm of the weight of all paths, less the sum of `shifts`, which cancels exactly.
   double log_total(std::span<const C> shifts) const;
 
-  /// By slot. Frames must be asked for in turn, from the last to the first.
-  std::span<const double> posteriors(int64_t frame);
+  /// Writes each slot's posterior, `stride` apart. Frames must be asked for from the last to the first.
+  void write_posteriors(int64_t frame, C* posteriors, int64_t stride);
 
  private:
   struct States {
@@ -51,10 +43,10 @@ class ExactLattice {
     Weight label;
   };
 
-  /// Takes in a frame, and leaves its shares in `shares_`.
-  void advance(std::vector<States>& states, int64_t frame);
+  /// Advances `alpha` over a frame, and leaves that frame's shares in `shares_`.
+  void advance(std::vector<States>& alpha, int64_t frame);
 
-  SlotTarget target_;
+  const LatticeShape& shape_;
   std::size_t positions_;
   /// The frames from one checkpoint to the next.
   int64_t period_;

@@ -1,5 +1,5 @@
-// The CTC kernels: a task for each sequence, unless they are fewer than the threads.
-#include <cstring>
+// The CTC kernels, which share a batch out among threads. `ctc_loss` and `ctc_loss_and_grad` give each
+// sequence to sequence.cpp, and `ctc_loss_grad` scales a gradient that was saved.
 #include <numeric>
 #include <tuple>
 
@@ -23,20 +23,11 @@ C& per_sequence(const View& view, int64_t index) {
   return view.data<C>()[view.rank() == 0 ? 0 : index * view.strides[0]];
 }
 
-/// The loops round to bfloat16 in a way that the payload of a caller's NaN could upset.
+/// A sequence's upstream gradient. A NaN loses its payload, which could upset the rounding to bfloat16.
 template <class C>
 C upstream_of(const View& view, int64_t index) {
   const C value = per_sequence<C>(view, index);
   return std::isnan(value) ? NAN : value;
-}
-
-template <class T>
-void zero_frames(T* first, int64_t stride, int64_t begin, int64_t end, int64_t classes) {
-  InterruptMeter interrupts;
-  for (int64_t frame = begin; frame < end; ++frame) {
-    interrupts.add(nanoseconds_for_rows(1, classes));
-    std::memset(static_cast<void*>(first + frame * stride), 0, static_cast<std::size_t>(classes) * sizeof(T));
-  }
 }
 
 template <class T>
@@ -51,8 +42,8 @@ struct Task {
   double loss;
 };
 
-/// The longest first, so that threads finish together. Among equals they take turns at separate ranges of the
-/// batch, since neighbouring sequences share cache lines of a time-major gradient.
+/// Orders the sequences longest first, so that threads finish together. Among equals, threads get separate
+/// ranges of the batch, since neighbouring sequences share cache lines of a time-major gradient.
 template <class T>
 const int64_t* working_order(std::span<const Task<T>> tasks, const Context& context, Scratch& scratch) {
   auto* const order = scratch.take<int64_t>(std::ssize(tasks));
@@ -117,35 +108,34 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
     const int64_t labels = targets.length(index);
     const int64_t next = std::min(index + 1, frames.batch - 1);
     const double upstream = weighted ? upstream_of<Compute<T>>(call.inputs[4], index) : 1;
-    tasks[index].sequence = {scores.data<const T>() + frames.start(index),
-                             frames.frame_stride,
-                             grad != nullptr ? grad->data<T>() + grads.start(index) : nullptr,
-                             grads.frame_stride,
-                             frames.start(next) - frames.start(index),
-                             grads.start(next) - grads.start(index),
-                             length,
-                             frames.classes,
-                             targets.labels_of(index, before),
-                             labels,
-                             upstream * gradient_weight(options, frames.batch, length, labels),
-                             streams};
+    tasks[index].sequence = {.scores = scores.data<const T>() + frames.start(index),
+                             .score_stride = frames.frame_stride,
+                             .grad = grad != nullptr ? grad->data<T>() + grads.start(index) : nullptr,
+                             .grad_stride = grads.frame_stride,
+                             .to_next_scores = frames.start(next) - frames.start(index),
+                             .to_next_grad = grads.start(next) - grads.start(index),
+                             .frames = length,
+                             .classes = frames.classes,
+                             .labels = targets.labels_of(index, before),
+                             .label_count = labels,
+                             .grad_scale = upstream * gradient_weight(options, frames.batch, length, labels),
+                             .streams = streams};
     work.nanoseconds_each += nanoseconds_for(tasks[index].sequence) / frames.batch;
   }
 
   const bool shares_rows = gains_from_sharing_rows<T>(tasks, call.context.executor->concurrency());
   if (shares_rows) work.nanoseconds_each = 0;  // keeps the sequences on this thread
   for (Task<T>& task : tasks) {
-    if (shares_rows) task.sequence.team = &call.context;
-    work.scratch_bytes = std::max(work.scratch_bytes, ctc_scratch_bytes(task.sequence, options));
+    if (shares_rows) task.sequence.row_threads = &call.context;
+    work.scratch_bytes = std::max(work.scratch_bytes, task.sequence.scratch_bytes(options));
   }
 
   const int64_t* const order = working_order<T>(tasks, call.context, scratch);
   parallel_for(call.context, work, [&](int64_t item, std::byte* memory) {
     const int64_t index = order[item];
     const CtcSequence<T>& sequence = tasks[index].sequence;
-    tasks[index].loss = solve_ctc(sequence, options, memory);
-    if (grad != nullptr)
-      zero_frames(sequence.grad, grads.frame_stride, sequence.frames, frames.capacity(index), frames.classes);
+    tasks[index].loss = sequence.solve(options, memory);
+    if (grad != nullptr) sequence.fill_gradient(sequence.frames, frames.capacity(index), 0);  // padding
   });
   write_losses<T>(call.outputs[0], options, tasks);
 }
@@ -179,7 +169,8 @@ void scale_batch(const KernelCall& call, const View& saved, const View& grad) {
       from.splits == nullptr && std::abs(from.sequence_stride) < std::abs(from.frame_stride);
   const bool streams = saved.data() != grad.data() && is_streamed(grad.numel() * int64_t{sizeof(T)});
   const int64_t tasks = time_major ? from.frames : from.batch;
-  const Work work{tasks, nanoseconds_to_copy(grad.numel() / tasks * int64_t{sizeof(T)})};
+  const Work work{.items = tasks,
+                  .nanoseconds_each = nanoseconds_to_copy(grad.numel() / tasks * int64_t{sizeof(T)})};
   const int64_t rows_per_check = ceil_div(int64_t{1} << 20, from.classes);
   parallel_for(call.context, work, [&](int64_t item, std::byte* /*scratch*/) {
     const int64_t rows = time_major ? from.batch : from.capacity(item);
@@ -187,12 +178,16 @@ void scale_batch(const KernelCall& call, const View& saved, const View& grad) {
       if (row > 0) check_interrupt();
       const int64_t index = time_major ? row : item;
       const int64_t frame = time_major ? item : row;
-      table.scale_rows({saved.data<const T>() + from.start(index) + frame * from.frame_stride,
-                        time_major ? from.sequence_stride : from.frame_stride,
-                        grad.data<T>() + to.start(index) + frame * to.frame_stride,
-                        time_major ? to.sequence_stride : to.frame_stride,
-                        std::min(rows_per_check, rows - row), from.classes, sequences + index, frame,
-                        time_major, streams});
+      table.scale_rows({.source = saved.data<const T>() + from.start(index) + frame * from.frame_stride,
+                        .source_stride = time_major ? from.sequence_stride : from.frame_stride,
+                        .target = grad.data<T>() + to.start(index) + frame * to.frame_stride,
+                        .target_stride = time_major ? to.sequence_stride : to.frame_stride,
+                        .rows = std::min(rows_per_check, rows - row),
+                        .classes = from.classes,
+                        .sequence = sequences + index,
+                        .frame = frame,
+                        .across_sequences = time_major,
+                        .streams = streams});
     }
   });
 }

@@ -2,34 +2,13 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 
+#include "base/interrupt.h"
 #include "rules/sequences.h"
 #include "sternway/context.h"
 
 namespace sternway::cpu {
-
-/// One sequence of a CTC call. Its classes are contiguous.
-template <class T>
-struct CtcSequence {
-  const T* scores;
-  int64_t score_stride;
-  /// Null for the loss alone.
-  T* grad;
-  int64_t grad_stride;
-  /// From these scores and this gradient to those of the next sequence, for prefetching.
-  int64_t to_next_scores;
-  int64_t to_next_grad;
-  int64_t frames;
-  int64_t classes;
-  Integers labels;
-  int64_t label_count;
-  /// What the gradient is multiplied by.
-  double scale;
-  /// The whole gradient is too large to stay in the cache.
-  bool streams;
-  /// If given, its threads share the rows of a large alphabet.
-  const Context* team = nullptr;
-};
 
 /// Rough times of a sequence's two kinds of work.
 constexpr int64_t nanoseconds_for_rows(int64_t frames, int64_t classes) { return frames * classes / 2; }
@@ -37,11 +16,46 @@ constexpr int64_t nanoseconds_for_lattice(int64_t frames, int64_t labels) {
   return frames * (30 + 2 * std::min(labels, frames));
 }
 
+/// One sequence of a CTC call. A row is the classes of one frame, which are contiguous.
 template <class T>
-int64_t ctc_scratch_bytes(const CtcSequence<T>& sequence, const CtcOptions& options);
+struct CtcSequence {
+  int64_t scratch_bytes(const CtcOptions& options) const;
 
-/// Returns the loss before `zero_infinity`, and writes the gradient of the frames.
-template <class T>
-double solve_ctc(const CtcSequence<T>& sequence, const CtcOptions& options, std::byte* scratch);
+  /// Returns the loss before `zero_infinity`, and writes the gradient of the frames.
+  double solve(const CtcOptions& options, std::byte* scratch) const;
+
+  /// Sets every byte of the gradient's rows from `begin` to `end`.
+  void fill_gradient(int64_t begin, int64_t end, int byte) const {
+    InterruptMeter interrupts;
+    for (int64_t frame = begin; frame < end; ++frame) {
+      interrupts.add(nanoseconds_for_rows(1, classes));
+      std::memset(static_cast<void*>(grad + frame * grad_stride), byte, classes * sizeof(T));
+    }
+  }
+
+  /// The prefetch distance for a loop that moves by `stride` a frame: two tiles on. That would miss much of a
+  /// short sequence, which prefetches the next sequence instead.
+  int64_t ahead(int64_t lanes, int64_t stride, int64_t to_next_sequence) const {
+    return frames <= 8 * lanes ? to_next_sequence : 2 * lanes * stride;
+  }
+
+  const T* scores;
+  int64_t score_stride;
+  /// Null for the loss alone.
+  T* grad;
+  int64_t grad_stride;
+  /// From these scores and this gradient to those of the next sequence.
+  int64_t to_next_scores;
+  int64_t to_next_grad;
+  int64_t frames;
+  int64_t classes;
+  Integers labels;
+  int64_t label_count;
+  double grad_scale;
+  /// The gradient is written past the cache, since the whole of it would not fit.
+  bool streams;
+  /// If given, its threads share the rows of a large alphabet.
+  const Context* row_threads = nullptr;
+};
 
 }  // namespace sternway::cpu

@@ -1,6 +1,7 @@
 #pragma once
 
-// The exponentials of scores, in the form that each route needs.
+// Turns a tile's scores into emissions, in place, in the form that each route needs. A vector holds the
+// frames of one slot; table.h defines the terms.
 #include "cpu/ctc/loops/table.h"
 #include "cpu/simd/weights.h"
 
@@ -9,7 +10,7 @@ namespace sternway::cpu::STERNWAY_ISA {
 /// x - n * kLn2High, exactly, for any n that `kDeepestScore` allows.
 template <class C>
 STERNWAY_INLINE Vector<C> less_ln2_high(Vector<C> x, Vector<C> n) {
-  // Where `fma` rounds its product, so the constant goes in parts of three bits.
+  // An unfused `fma` would round its product, so the constant goes in parts of three bits.
   if constexpr (!kFmaIsFused && std::is_same_v<C, float>) {
     static_assert(Format<C>::kLn2High == 0.75F - 0x7p-7F - 0x1p-9F);
     return x - n * 0.75F + n * 0x7p-7F + n * 0x1p-9F;
@@ -17,8 +18,8 @@ STERNWAY_INLINE Vector<C> less_ln2_high(Vector<C> x, Vector<C> n) {
   return fma(n, broadcast<Vector<C>>(-Format<C>::kLn2High), x);
 }
 
-/// exp(score - shift) for `N` slots whose mantissas hold their scores; a step is taken for all before the
-/// next. Adds the results to `sum`, and marks in `deep` the lanes that `kDeepestScore` cut short.
+/// Replaces the scores in the mantissas of `N` slots by exp(score - shift) = exp(r) * 2^n, and adds those to
+/// `sum`. Below `kDeepestScore` it gives 2^kEmissionFloor, and marks in `deep` where that is too small.
 template <int N, class C>
 STERNWAY_INLINE void exponentiate(Weights<C>* slots, Vector<C> shift, Vector<C>& sum,
                                   IntsOf<Vector<C>>& deep) {
@@ -54,6 +55,8 @@ STERNWAY_INLINE void exponentiate(Weights<C>* slots, Vector<C> shift, Vector<C>&
   sum += part;
 }
 
+/// The exponent route's emissions: `exponentiate` for all slots, shifted by each frame's best score, or by 0
+/// if that is -inf. Returns false if it marked a lane as deep.
 template <class C>
 bool exponentiate_slots(Weights<C>* slots, int count, C* shifts, C* sums) {
   using V = Vector<C>;
@@ -73,25 +76,24 @@ bool exponentiate_slots(Weights<C>* slots, int count, C* shifts, C* sums) {
   for (; slot < count; ++slot) exponentiate<1>(slots + slot, shift, sum, deep);
   store_bits(shifts, shift);
   store_bits(sums, sum);
-  return !all_lanes(deep == 0);
+  return all_lanes(deep == 0);
 }
 
-/// exp(score) in a unit near the blank's, which needs no maximum. Exponents are subtracted rather than
-/// scores, whose difference would be rounded. A term over `blank_term` is a ratio, and exactly 1 for an equal
-/// score.
-class BlankTerms {
+/// Computes exp(score) times a constant for each lane, which takes the blank's result near 1. That needs no
+/// maximum. The constant is applied to the exponent, since score - blank would be rounded. A result divided
+/// by `of_blank` is a ratio, and exactly 1 for a score equal to the blank's.
+class ExpNearBlank {
  public:
-  STERNWAY_INLINE static bool suit(Floats blank) { return all_lanes(abs(blank) < kLargestBlank); }
+  STERNWAY_INLINE static bool accepts(Floats blank) { return all_lanes(abs(blank) < kLargestBlank); }
 
-  STERNWAY_INLINE explicit BlankTerms(Floats blank) : highest_(blank + 80) {
+  STERNWAY_INLINE explicit ExpNearBlank(Floats blank) : highest_(blank + 80) {
     const Floats rounded = fma(blank, broadcast<Floats>(kLog2E), broadcast<Floats>(kRounder<float>));
     const Floats zero_exponent = rounded - (kRounder<float> + Format<float>::kExponentBias);
     rounder_ = kRounder<float> - zero_exponent;
     lowest_ = zero_exponent * static_cast<float>(kLn2);
   }
 
-  /// A term is what replaces the score, times its power. One below 2^-126 of the blank's becomes 0, and one
-  /// far above `kLargestRatio` is cut short.
+  /// Leaves each result as `scores` times `powers`: 0 below 2^-126, and clamped far above `kLargestRatio`.
   template <int N>
   STERNWAY_INLINE void split(Floats (&scores)[N], Floats (&powers)[N]) const {
     STERNWAY_UNROLL
@@ -102,10 +104,10 @@ class BlankTerms {
     for (int i = 0; i < N; ++i) powers[i] = power_of_two<Floats>(powers[i]);
   }
 
-  STERNWAY_INLINE static Floats blank_term(Floats blank) {
+  STERNWAY_INLINE static Floats of_blank(Floats blank) {
     Floats factor[1] = {blank};
     Floats power[1];
-    BlankTerms(blank).split(factor, power);
+    ExpNearBlank(blank).split(factor, power);
     return factor[0] * power[0];
   }
 
@@ -118,21 +120,21 @@ class BlankTerms {
   Floats rounder_;
 };
 
-/// Replaces the scores of `count` slots by their ratios to the blank's. False if one is out of range.
+/// The ratio route's emissions: replaces each score by exp(score - blank). Returns false if one is too large.
 inline bool take_ratios(Floats* slots, int count, int blank_slot, float* shifts, float* sums) {
   constexpr int kTogether = 4;
   const Floats blank = slots[blank_slot];
-  if (!BlankTerms::suit(blank)) return false;
-  const BlankTerms terms(blank);
-  const Floats unit = BlankTerms::blank_term(blank);
+  if (!ExpNearBlank::accepts(blank)) return false;
+  const ExpNearBlank exps(blank);
+  const Floats of_blank = ExpNearBlank::of_blank(blank);
   const auto replace = [&]<int N>(Floats * scores) __attribute__((always_inline)) {
     Floats ratios[N];
     Floats powers[N];
     STERNWAY_UNROLL
     for (int i = 0; i < N; ++i) ratios[i] = scores[i];
-    terms.split(ratios, powers);
+    exps.split(ratios, powers);
     STERNWAY_UNROLL
-    for (int i = 0; i < N; ++i) scores[i] = ratios[i] = ratios[i] * powers[i] / unit;
+    for (int i = 0; i < N; ++i) scores[i] = ratios[i] = ratios[i] * powers[i] / of_blank;
     return sum_of(ratios);
   };
   Floats sum{};

@@ -1,315 +1,178 @@
 #pragma once
 
-// The ratio route's recursions over one tile. Emissions are ratios q to the blank's, and states are doubles:
-//     b'[u] = b[u] + l[u-1]        l'[u] = (l[u] + b[u] + (label u-1 differs ? l[u-1] : 0)) * q(label u)
-// A blank state never falls, and a label state is at least q times its blank. So in units set by the least of
-// a few neighbouring blanks nothing underflows for a stretch of frames, and overflow shows in the states.
+// The ratio route's recursions over one tile; table.h defines the terms. Every emission is divided by the
+// blank's, which leaves a ratio q[u] for each label and 1 for the blank. With b and l for the blank and label
+// states, and skip[u] = 1 where label u differs from label u-1, a frame is
+//     alpha:  b'[u] = b[u] + l[u-1]     l'[u] = (l[u] + b[u] + skip[u] * l[u-1]) * q[u]
+//     beta:   b'[u] = b[u] + g[u]       l'[u] = g[u] + b[u+1] + skip[u+1] * g[u+1],  where g = l * q
 //
-// The backward pass is the derivative of the forward one in the same units. A state times its derivative is
-// its posterior, so a derivative that underflows belongs to a state that does not matter.
-#include "cpu/ctc/loops/table.h"
-#include "cpu/simd/transpose.h"
-#include "cpu/simd/weights.h"
+// States are doubles. Each lane holds N consecutive positions, which share a scale: the true alpha is the
+// stored one times 2^exponent. Only one vector in N then has to move a lane along. For N = 2 and four lanes:
+//
+//                   block 0          block 1
+//     vector 0   [u0 u2 u4 u6]   [u8 u10 u12 u14]
+//     vector 1   [u1 u3 u5 u7]   [u9 u11 u13 u15]
+//     exponent   [e0 e1 e2 e3]   [e4 e5  e6  e7 ]
+//
+// Alpha cannot underflow: a blank's never falls, and a label's is at least q times its blank's. So it is
+// enough to rescale each lane by its smallest blank every few frames. Overflow is checked for.
+//
+// Beta is d log(total weight) / d stored alpha. So it needs no scale, and alpha * beta is the posterior.
+#include "cpu/ctc/loops/routes.h"
 
 namespace sternway::cpu::STERNWAY_ISA {
 
-/// A block is `N` vectors, and each lane holds `N` positions in a row, which share a unit. Only one vector in
-/// `N` then has to move a lane along.
 template <int N>
-struct RatioLattice {
+class RatioLattice {
   using V = Doubles;
+  using Part = LatticePart<RatioLattice>;
   static constexpr int kWidth = kLanes<double>;
-  static constexpr int kPositions = N * kWidth;
-  static constexpr int kFrames = kLanes<float>;
-  /// Frames between changes of unit.
-  static constexpr int kStretch = kFrames < 8 ? kFrames : 8;
-  static constexpr int kStretches = kFrames / kStretch;
-  /// A change of unit takes a lane's least blank to 2^-kHeadroom. Its label is a ratio below that, and a
-  /// stretch of ratios more must still leave a normal number.
-  static constexpr int kHeadroom = 200;
-  static_assert(kLargestRatio == 0x1p90F && kHeadroom + (1 + kStretch) * 90 <= 1022);
-  /// Times a derivative that underflows, this is still no posterior to speak of.
-  static constexpr double kLargestState = 0x1p970;
+  static constexpr int kFrames = kLanes<float>;  // of a tile
   static constexpr int kBias = Format<double>::kExponentBias;
+  /// Alpha is rescaled at the start of each period of so many frames.
+  static constexpr int kPeriod = kFrames < 8 ? kFrames : 8;
+  static constexpr int kPeriods = kFrames / kPeriod;
+  /// Rescaling takes a lane's smallest blank to 2^-kHeadroom. A label can be one ratio below that, and must
+  /// still be a normal number after a period of the smallest ratios.
+  static constexpr int kHeadroom = 200;
+  static_assert(kLargestRatio == 0x1p90F && kHeadroom + (1 + kPeriod) * 90 <= 1022);
+  /// Upper bound on alpha. A beta that underflows is below 2^-1022, so the posterior lost is below 2^-52.
+  static constexpr double kLargestAlpha = 0x1p970;
 
+  struct Rescaling {
+    /// What alpha was multiplied by; 0 in a lane that no path has reached.
+    V factor;
+    /// Converts an alpha from the scale of the lane on the left to that of this lane.
+    V from_left;
+  };
+
+ public:
+  static constexpr int kPositions = N * kWidth;
+  static constexpr int kSavedPerBlock = 1;
+  using Emission = Floats;
+
+  /// A block's alpha, or its beta, which leaves `exponent` unused.
   struct States {
     V blank[N];
     V label[N];
-    /// The unit is 2^exponent. Derivatives have none of their own.
     Int64s exponent;
   };
 
-  struct Units {
-    /// What the states were multiplied by at the start of the stretch; 0 in a lane that no path has reached.
-    V change;
-    /// The unit of the lane before, in units of this one.
-    V of_left;
+  /// What the backward pass needs of a block's alpha over a tile. The blank's posterior needs none.
+  struct Saved {
+    V label[kFrames][N];
+    Rescaling rescalings[kPeriods];
   };
 
-  struct Kept {
-    V labels[kFrames][N];
-    Units units[kStretches];
-  };
+  STERNWAY_INLINE RatioLattice(const LatticeShape& shape, int64_t blocks, Arena& arena)
+      : shape_(shape), blocks_(blocks), labels_(arena.take<Labels>(blocks)) {}
 
-  /// A float for each position of a block and each frame. Transposing the halves of a vector apart saves the
-  /// costliest shuffles, but leaves their frames in turn: 0, kWidth, 1, kWidth + 1, and so on.
-  using Cell = Vector<float, kWidth>;
-  using Cells = Cell[N][kFrames];
-
-  STERNWAY_INLINE static Cell& cell_at(Cells& cells, int vector, int64_t frame) {
-    static constexpr auto kSeats = []<int... F>(std::integer_sequence<int, F...>) {
-      struct Table {
-        std::uint8_t floats_before[kFrames];
-      };
-      return Table{{(F % kWidth * 2 + F / kWidth) * kWidth...}};
-    }
-    (std::make_integer_sequence<int, kFrames>());
-    return *reinterpret_cast<Cell*>(reinterpret_cast<float*>(cells[vector]) + kSeats.floats_before[frame]);
-  }
-
-  static constexpr int position_of(int cell) { return cell % kWidth * N + cell / kWidth; }
-
-  template <class Ints>
-  STERNWAY_INLINE static V power(Ints exponent) {
-    return power_of_two<V>(min(max(exponent + kBias, Int64s{}), Int64s{} + (2 * kBias + 1)));
-  }
-
-  static void start(const LatticeTile<float>& all) {
-    auto* const states = reinterpret_cast<States*>(all.states);
-    auto* const skips = reinterpret_cast<double*>(all.skips);
-    auto* const places = reinterpret_cast<std::uint32_t*>(all.work);
-    const std::int32_t* const slots = all.slot_of_position;
-    for (int64_t block = 0; block < all.last; ++block) {
-      states[block] = States{};
-      for (int cell = 0; cell < kPositions; ++cell) {
-        const int64_t u = block * kPositions + position_of(cell);
-        skips[block * kPositions + cell] = u > 0 && slots[u] != slots[u - 1] ? 1 : 0;
-        places[block * kPositions + cell] = slots[u] * kWidth;
+  /// Lays the target out by block, and puts all of alpha in the first blank.
+  [[gnu::noinline]] void start_forward(States* alpha) const {
+    const std::int32_t* const slots = shape_.slot_of_position;
+    for (int64_t block = 0, blocks = blocks_; block < blocks; ++block) {
+      Labels& labels = labels_[block];
+      alpha[block] = States{};
+      for (int k = 0; k < kPositions; ++k) {
+        const int64_t u = block * kPositions + k % kWidth * N + k / kWidth;
+        labels.skip[k / kWidth][k % kWidth] = u > 0 && slots[u] != slots[u - 1] ? 1 : 0;
+        labels.slot_offset[k / kWidth][k % kWidth] = slots[u] * kWidth;
       }
     }
-    states[0].blank[0][0] = 1;
+    alpha[0].blank[0][0] = 1;
   }
 
-  /// A place is a slot times `kWidth`, which an address can scale without a shift.
-  STERNWAY_INLINE static const std::uint32_t* places_of(const LatticeTile<float>& tile, int64_t block) {
-    return reinterpret_cast<const std::uint32_t*>(tile.work) + block * kPositions;
-  }
-  STERNWAY_INLINE static Floats& at_place(float* by_slot, std::size_t place) {
-    return *reinterpret_cast<Floats*>(reinterpret_cast<double*>(by_slot) + place);
+  bool forward(const Tile& tile, const Part& part) const {
+    return tile.saved ? forward_blocks<true>(part) : forward_blocks<false>(part);
   }
 
-  /// With plain stores: the string instruction that GCC prefers takes longer to start than these to finish.
-  STERNWAY_INLINE static void clear(V (&edge)[kFrames]) {
-    V zero{};
-    asm("" : "+m"(zero));
-    STERNWAY_UNROLL
-    for (V& each : edge) each = zero;
-  }
-
-  /// Returns the least ratios that it met.
-  STERNWAY_INLINE static Floats spread(const LatticeTile<float>& tile, int64_t block, Cells& cells) {
-    const std::uint32_t* const places = places_of(tile, block);
-    Floats least = broadcast<Floats>(1);
-    STERNWAY_UNROLL
-    for (int j = 0; j < N; ++j) {
-      Floats rows[kWidth];
-      STERNWAY_UNROLL
-      for (int i = 0; i < kWidth; ++i) {
-        rows[i] = at_place(tile.emissions, places[j * kWidth + i]);
-        least = min(least, rows[i]);
-      }
-      transpose_squares<kWidth>(rows);
-      STERNWAY_UNROLL
-      for (int i = 0; i < kWidth; ++i) store_bits(&cells[j][2 * i], rows[i]);
-    }
-    return least;
-  }
-
-  /// The reverse of `spread`, which adds.
-  STERNWAY_INLINE static void collect(const LatticeTile<float>& tile, int64_t block, const Cells& cells,
-                                      float* by_slot) {
-    const std::uint32_t* const places = places_of(tile, block);
-    STERNWAY_UNROLL
-    for (int j = 0; j < N; ++j) {
-      Floats rows[kWidth];
-      // One load of both halves would have to wait for their stores to end.
-      STERNWAY_UNROLL
-      for (int i = 0; i < kWidth; ++i) rows[i] = join_halves(cells[j][2 * i], cells[j][2 * i + 1]);
-      transpose_squares<kWidth>(rows);
-      STERNWAY_UNROLL
-      for (int i = 0; i < kWidth; ++i) {
-        std::size_t place = places[j * kWidth + i];
-        const Floats sum = at_place(by_slot, place) + rows[i];
-        asm("" : "+r"(place));  // or GCC would spend an instruction on the address
-        at_place(by_slot, place) = sum;
-      }
-    }
-  }
-
-  /// `left` holds the exponents of the block before, and gets those of this one.
-  STERNWAY_INLINE static Units change_units(States& states, Int64s& left) {
-    V least = states.blank[0];
-    STERNWAY_UNROLL
-    for (int j = 1; j < N; ++j) least = min(least, states.blank[j]);
-    const bool all_reached = all_lanes(least > 0);
-    if (!all_reached) {
-      least = states.blank[0];
-      STERNWAY_UNROLL
-      for (int j = 1; j < N; ++j) least = states.blank[j] > 0 ? min(least, states.blank[j]) : least;
-    }
-    // The bound keeps the change a normal number.
-    const auto bits = bits_as<BitsOf<V>>(min(least, broadcast<V>(0x1p820)));
-    const Int64s rise = bits_as<Int64s>(bits >> Format<double>::kMantissaBits) + (kHeadroom - kBias);
-    V change = power_of_two<V>(kBias - rise);
-    states.exponent += rise;
-    if (!all_reached) {
-      const auto reached = least > 0;
-      change = keep(reached, change);
-      // Paths will enter the other lanes from the left, so they take the unit that they find there.
-      STERNWAY_UNROLL
-      for (int lane = 0; lane < kWidth; ++lane)
-        states.exponent = reached ? states.exponent : slide<kWidth - 1>(left, states.exponent);
-    }
-    STERNWAY_UNROLL
-    for (int j = 0; j < N; ++j) {
-      states.blank[j] *= change;
-      states.label[j] *= change;
-    }
-    const V of_left = power(slide<kWidth - 1>(left, states.exponent) - states.exponent);
-    left = states.exponent;
-    return {change, of_left};
-  }
-
-  template <bool Keep>
-  static bool forward_blocks(const LatticeTile<float>& given) {
-    const LatticeTile<float> tile = given;
-    // What each block leaves for the next: its last labels by frame, and its exponents.
-    V edge[kFrames];
-    clear(edge);
-    Int64s left[kStretches];
-    for (Int64s& exponent : left)
-      exponent = Int64s{} + reinterpret_cast<const States*>(tile.states)[tile.first].exponent[0];
-    Floats least = broadcast<Floats>(1);
-    V largest{};
-    V least_of_left = broadcast<V>(1);
-    for (int64_t block = tile.first; block < tile.last; ++block) {
-      Kept* const kept = Keep ? reinterpret_cast<Kept*>(tile.kept) + (block - tile.first) : nullptr;
-      alignas(kVectorBytes) Cells ratios;
-      least = min(least, spread(tile, block, ratios));
-      const V* const skips = reinterpret_cast<const V*>(tile.skips) + block * N;
-      States& stored = reinterpret_cast<States*>(tile.states)[block];
-      States now = copy_of(stored);
-      for (int stretch = 0; stretch < kStretches && stretch * kStretch < tile.frames; ++stretch) {
-        const Units units = change_units(now, left[stretch]);
-        if constexpr (Keep) kept->units[stretch] = {units.change, units.of_left};
-        least_of_left = min(least_of_left, units.of_left);
-        const V first_skip = skips[0] * units.of_left;
-        for (int64_t f = stretch * kStretch, end = min<int64_t>(f + kStretch, tile.frames); f < end; ++f) {
-          const V entering = slide<kWidth - 1>(edge[f], now.label[N - 1]);
-          edge[f] = now.label[N - 1];
-          largest += now.label[N - 1];
-          STERNWAY_UNROLL
-          for (int j = N - 1; j > 0; --j) {
-            now.label[j] = fma(skips[j], now.label[j - 1], now.label[j] + now.blank[j]) *
-                           widen_floats(cell_at(ratios, j, f));
-            now.blank[j] += now.label[j - 1];
-          }
-          now.label[0] =
-              fma(first_skip, entering, now.label[0] + now.blank[0]) * widen_floats(cell_at(ratios, 0, f));
-          now.blank[0] = fma(units.of_left, entering, now.blank[0]);
-          STERNWAY_UNROLL
-          for (int j = 0; Keep && j < N; ++j) kept->labels[f][j] = now.label[j];
-        }
-        // The other labels of earlier frames have been added to a blank. A sum, unlike a maximum, keeps NaN.
-        V sum = now.blank[0] + now.label[0];
-        STERNWAY_UNROLL
-        for (int j = 1; j < N; ++j) sum += now.blank[j] + now.label[j];
-        largest += sum;
-      }
-      copy(now, stored);
-    }
-    return all_lanes((largest < kLargestState) & (least_of_left > 0)) &&
-           all_lanes(least >= 1 / kLargestRatio);
-  }
-
-  static bool forward(const LatticeTile<float>& tile) {
-    return (tile.kept != nullptr ? forward_blocks<true> : forward_blocks<false>)(tile);
-  }
-
-  static TotalWeight turn(const LatticeTile<float>& all, const float* forward_states, int64_t labels) {
-    const auto* const forward = reinterpret_cast<const States*>(forward_states);
-    auto* const backward = reinterpret_cast<States*>(all.states);
-    for (int64_t block = 0; block < all.last; ++block) backward[block] = States{};
+  /// Returns the total weight, which is the alpha of the last blank and the last label, and sets their beta.
+  [[gnu::noinline]] TotalWeight start_backward(const States* alpha, States* beta) const {
+    for (int64_t block = 0, blocks = blocks_; block < blocks; ++block) beta[block] = States{};
     const auto lane = [](int64_t u) { return u % kPositions / N; };
-    const int64_t last = labels - 1;
-    const int64_t exponent = forward[labels / kPositions].exponent[lane(labels)];
-    double total = forward[labels / kPositions].blank[labels % N][lane(labels)];
-    if (labels > 0) {
-      const States& before = forward[last / kPositions];
-      const double unit = power(Int64s{} + (before.exponent[lane(last)] - exponent))[0];
-      total += before.label[last % N][lane(last)] * unit;
-      backward[last / kPositions].label[last % N][lane(last)] = unit / total;
+    const int64_t end = shape_.labels;
+    const int64_t exponent = alpha[end / kPositions].exponent[lane(end)];
+    double total = alpha[end / kPositions].blank[end % N][lane(end)];
+    if (end > 0) {
+      const int64_t u = end - 1;
+      const double to_scale = power(Int64s{} + (alpha[u / kPositions].exponent[lane(u)] - exponent))[0];
+      total += alpha[u / kPositions].label[u % N][lane(u)] * to_scale;
+      beta[u / kPositions].label[u % N][lane(u)] = to_scale / total;
     }
-    backward[labels / kPositions].blank[labels % N][lane(labels)] = 1 / total;
+    beta[end / kPositions].blank[end % N][lane(end)] = 1 / total;
     return {total, exponent};
   }
 
-  /// Each label's posterior replaces its ratio in `cells`.
-  STERNWAY_INLINE static void backward_frames(States& stored, const Kept& kept, const V* skips, int frames,
-                                              V (&edge)[kFrames], Cells& cells) {
-    States now = copy_of(stored);
-    for (int stretch = kStretches == 1 ? 0 : (frames - 1) / kStretch; stretch >= 0; --stretch) {
-      const V of_left = kept.units[stretch].of_left;
-      for (int64_t f = min((stretch + 1) * kStretch, frames) - 1; f >= stretch * kStretch; --f) {
-        STERNWAY_UNROLL
-        for (int j = 0; j < N; ++j) {
-          Cell& cell = cell_at(cells, j, f);
-          const V posterior = now.label[j] * kept.labels[f][j];
-          now.label[j] *= widen_floats(cell);
-          cell = convert_lanes<float>(posterior);
-        }
-        const V leaving = fma(skips[0], now.label[0], now.blank[0]) * of_left;
-        STERNWAY_UNROLL
-        for (int j = 0; j < N - 1; ++j) {
-          now.blank[j] += now.label[j];
-          now.label[j] = fma(skips[j + 1], now.label[j + 1], now.label[j] + now.blank[j + 1]);
-        }
-        now.blank[N - 1] += now.label[N - 1];
-        now.label[N - 1] += slide<1>(leaving, edge[f]);
-        edge[f] = leaving;
-      }
-      STERNWAY_UNROLL
-      for (int j = 0; j < N; ++j) {
-        now.blank[j] *= kept.units[stretch].change;
-        now.label[j] *= kept.units[stretch].change;
-      }
-    }
-    copy(now, stored);
-  }
-
-  static bool backward(const LatticeTile<float>& given, float* posterior_memory, int slots) {
-    const LatticeTile<float> tile = given;
-    auto* const posteriors = reinterpret_cast<Floats*>(posterior_memory);
+  /// Takes beta back over the tile, block by block from the right, and adds up the labels' posteriors by
+  /// slot. The blank's is the rest of 1. Returns false if they are not probabilities.
+  [[gnu::noinline]] bool backward(const Tile& /*tile*/, const Part& given, Floats* posteriors) const {
+    const Part part = given;  // stores through vectors could change the original
+    const Labels* const labels = labels_;
+    const int slots = shape_.slots;
     for (int slot = 0; slot < slots; ++slot) posteriors[slot] = Floats{};
     V edge[kFrames];
     clear(edge);
-    for (int64_t block = tile.last - 1; block >= tile.first; --block) {
-      alignas(kVectorBytes) Cells cells;
-      spread(tile, block, cells);
-      backward_frames(reinterpret_cast<States*>(tile.states)[block],
-                      reinterpret_cast<const Kept*>(tile.kept)[block - tile.first],
-                      reinterpret_cast<const V*>(tile.skips) + block * N, tile.frames, edge, cells);
-      collect(tile, block, cells, posterior_memory);
+    for (int64_t block = part.end_block - 1; block >= part.first_block; --block) {
+      ByPosition values;
+      gather_ratios(part.emissions, labels[block], values);
+      backward_block(part.states[block], part.saved[block - part.first_block], labels[block].skip,
+                     part.frames, edge, values);
+      scatter_posteriors(values, labels[block], posteriors);
     }
     Floats of_labels = slots % 2 != 0 ? posteriors[slots - 1] : Floats{};
 #pragma GCC unroll 2
     for (int slot = 1; slot < slots; slot += 2) of_labels += posteriors[slot - 1] + posteriors[slot];
-    posteriors[tile.blank_slot] = max(Floats{}, 1 - of_labels);
-    // The derivative of a state that no path has reached yet can overflow, and would turn others to NaN.
-    return all_lanes((of_labels < 1.001F) | ~first_lanes<Floats>(tile.frames));
+    posteriors[shape_.blank_slot] = max(Floats{}, 1 - of_labels);
+    // The beta of a state that no path has reached yet can overflow, and would turn others to NaN.
+    return all_lanes((of_labels < 1.001F) | ~first_lanes<Floats>(part.frames));
   }
 
-  // GCC would copy whole states through memory, 16 bytes at a time.
+ private:
+  /// A block's labels, by vector and lane.
+  struct Labels {
+    V skip[N];
+    /// Where the label's slot is in an array of `Floats`, in steps of 8 bytes, which an address can scale by.
+    std::uint32_t slot_offset[N][kWidth];
+  };
+
+  STERNWAY_INLINE static Floats& slot_at(Floats* by_slot, std::size_t offset) {
+    return *reinterpret_cast<Floats*>(reinterpret_cast<char*>(by_slot) + 8 * offset);
+  }
+
+  /// A ratio or a posterior for each position of a block and each frame of a tile. As floats, those that go
+  /// with one vector of doubles fill half a vector. Transposing halves on their own saves the costliest
+  /// shuffles, but leaves the frames in the order 0, kWidth, 1, kWidth + 1, and so on.
+  struct ByPosition {
+    using Half = Vector<float, kWidth>;
+
+    STERNWAY_INLINE Half& at(int vector, int64_t frame) {
+      static constexpr auto kOrder = [] {
+        struct {
+          std::uint8_t floats_before[kFrames];
+        } order{};
+        for (int f = 0; f < kFrames; ++f) order.floats_before[f] = (f % kWidth * 2 + f / kWidth) * kWidth;
+        return order;
+      }();
+      return *reinterpret_cast<Half*>(reinterpret_cast<float*>(halves[vector]) + kOrder.floats_before[frame]);
+    }
+
+    alignas(kVectorBytes) Half halves[N][kFrames];
+  };
+
+  /// 2^exponent, or 0 or infinity where that is no normal number.
+  STERNWAY_INLINE static V power(Int64s exponent) {
+    return power_of_two<V>(min(max(exponent + kBias, Int64s{}), Int64s{} + (2 * kBias + 1)));
+  }
+
+  /// Zeroes vectors with plain stores. GCC's string instruction takes longer to start than these to finish.
+  STERNWAY_INLINE static void clear(V (&vectors)[kFrames]) {
+    V zero{};
+    asm("" : "+m"(zero));
+    STERNWAY_UNROLL
+    for (V& each : vectors) each = zero;
+  }
+
+  /// Copies vector by vector. GCC would copy the whole struct through memory, 16 bytes at a time.
   STERNWAY_INLINE static void copy(const States& from, States& to) {
     STERNWAY_UNROLL
     for (int j = 0; j < N; ++j) {
@@ -319,14 +182,176 @@ struct RatioLattice {
     to.exponent = from.exponent;
   }
 
-  STERNWAY_INLINE static States copy_of(const States& from) {
-    States to;
-    copy(from, to);
-    return to;
+  /// Gathers the ratios of a block's labels, transposed so that positions lie in the lanes. Returns the
+  /// smallest of each frame, for the underflow check.
+  STERNWAY_INLINE static Floats gather_ratios(Floats* by_slot, const Labels& labels, ByPosition& ratios) {
+    Floats smallest = broadcast<Floats>(1);
+    STERNWAY_UNROLL
+    for (int j = 0; j < N; ++j) {
+      Floats rows[kWidth];
+      STERNWAY_UNROLL
+      for (int i = 0; i < kWidth; ++i) {
+        rows[i] = slot_at(by_slot, labels.slot_offset[j][i]);
+        smallest = min(smallest, rows[i]);
+      }
+      transpose_squares<kWidth>(rows);
+      STERNWAY_UNROLL
+      for (int i = 0; i < kWidth; ++i) store_bits(&ratios.halves[j][2 * i], rows[i]);
+    }
+    return smallest;
   }
 
-  static constexpr RatioLoops kLoops{kPositions, sizeof(Kept) / sizeof(float), start, forward, turn,
-                                     backward};
+  /// Transposes a block's posteriors back, and adds each to its label's slot.
+  STERNWAY_INLINE static void scatter_posteriors(const ByPosition& posteriors, const Labels& labels,
+                                                 Floats* by_slot) {
+    STERNWAY_UNROLL
+    for (int j = 0; j < N; ++j) {
+      const auto& halves = posteriors.halves[j];
+      Floats rows[kWidth];
+      // One load of both halves would have to wait for their stores to end.
+      STERNWAY_UNROLL
+      for (int i = 0; i < kWidth; ++i) rows[i] = join_halves(halves[2 * i], halves[2 * i + 1]);
+      transpose_squares<kWidth>(rows);
+      STERNWAY_UNROLL
+      for (int i = 0; i < kWidth; ++i) {
+        std::size_t offset = labels.slot_offset[j][i];
+        const Floats sum = slot_at(by_slot, offset) + rows[i];
+        asm("" : "+r"(offset));  // or GCC would spend an instruction on the address
+        slot_at(by_slot, offset) = sum;
+      }
+    }
+  }
+
+  /// Multiplies each lane of `alpha` by the power of two that takes its smallest nonzero blank to about
+  /// 2^-kHeadroom. `left` holds the exponents of the block before, and gets those of this one.
+  STERNWAY_INLINE static Rescaling rescale(States& alpha, Int64s& left) {
+    V smallest = alpha.blank[0];
+    STERNWAY_UNROLL
+    for (int j = 1; j < N; ++j) smallest = min(smallest, alpha.blank[j]);
+    const bool all_reached = all_lanes(smallest > 0);
+    if (!all_reached) {
+      smallest = alpha.blank[0];
+      STERNWAY_UNROLL
+      for (int j = 1; j < N; ++j) smallest = alpha.blank[j] > 0 ? min(smallest, alpha.blank[j]) : smallest;
+    }
+    // The bound keeps the factor a normal number.
+    const auto bits = bits_as<BitsOf<V>>(min(smallest, broadcast<V>(0x1p820)));
+    const Int64s rise = bits_as<Int64s>(bits >> Format<double>::kMantissaBits) + (kHeadroom - kBias);
+    V factor = power_of_two<V>(kBias - rise);
+    alpha.exponent += rise;
+    if (!all_reached) {
+      const auto reached = smallest > 0;
+      factor = keep(reached, factor);
+      // Paths will enter the other lanes from the left, so those take the scale that they find there.
+      STERNWAY_UNROLL
+      for (int lane = 0; lane < kWidth; ++lane)
+        alpha.exponent = reached ? alpha.exponent : slide<kWidth - 1>(left, alpha.exponent);
+    }
+    STERNWAY_UNROLL
+    for (int j = 0; j < N; ++j) {
+      alpha.blank[j] *= factor;
+      alpha.label[j] *= factor;
+    }
+    const V from_left = power(slide<kWidth - 1>(left, alpha.exponent) - alpha.exponent);
+    left = alpha.exponent;
+    return {factor, from_left};
+  }
+
+  /// Advances alpha over the tile, block by block from the left, each in registers for all its frames.
+  /// Returns false if alpha grows too large, or if a ratio or a `from_left` is too small.
+  template <bool Save>
+  [[gnu::noinline]] bool forward_blocks(const Part& given) const {
+    const Part part = given;
+    const Labels* const labels = labels_;
+    // What each block leaves for the next: its last vector of labels by frame, and its exponents by period.
+    V edge[kFrames];
+    clear(edge);
+    Int64s left[kPeriods];
+    for (Int64s& exponent : left) exponent = Int64s{} + part.states[part.first_block].exponent[0];
+    Floats smallest_ratio = broadcast<Floats>(1);
+    V smallest_from_left = broadcast<V>(1);
+    // At least as large as any alpha. A sum, unlike a maximum, keeps NaN.
+    V bound{};
+    for (int64_t block = part.first_block; block < part.end_block; ++block) {
+      Saved* const saved = Save ? part.saved + (block - part.first_block) : nullptr;
+      ByPosition ratios;
+      smallest_ratio = min(smallest_ratio, gather_ratios(part.emissions, labels[block], ratios));
+      const V* const skip = labels[block].skip;
+      States alpha;
+      copy(part.states[block], alpha);
+      for (int period = 0; period < kPeriods && period * kPeriod < part.frames; ++period) {
+        const auto [factor, from_left] = rescale(alpha, left[period]);
+        if constexpr (Save) saved->rescalings[period] = {factor, from_left};
+        smallest_from_left = min(smallest_from_left, from_left);
+        const V first_skip = skip[0] * from_left;
+        for (int64_t f = period * kPeriod, end = min<int64_t>(f + kPeriod, part.frames); f < end; ++f) {
+          // l[u-1] for vector 0 is the last vector, a lane to the left.
+          const V entering = slide<kWidth - 1>(edge[f], alpha.label[N - 1]);
+          edge[f] = alpha.label[N - 1];
+          bound += alpha.label[N - 1];
+          STERNWAY_UNROLL
+          for (int j = N - 1; j > 0; --j) {
+            alpha.label[j] = fma(skip[j], alpha.label[j - 1], alpha.label[j] + alpha.blank[j]) *
+                             widen_floats(ratios.at(j, f));
+            alpha.blank[j] += alpha.label[j - 1];
+          }
+          alpha.label[0] =
+              fma(first_skip, entering, alpha.label[0] + alpha.blank[0]) * widen_floats(ratios.at(0, f));
+          alpha.blank[0] = fma(from_left, entering, alpha.blank[0]);
+          STERNWAY_UNROLL
+          for (int j = 0; Save && j < N; ++j) saved->label[f][j] = alpha.label[j];
+        }
+        // The other labels of earlier frames have been added to a blank of their own lane.
+        V sum = alpha.blank[0] + alpha.label[0];
+        STERNWAY_UNROLL
+        for (int j = 1; j < N; ++j) sum += alpha.blank[j] + alpha.label[j];
+        bound += sum;
+      }
+      copy(alpha, part.states[block]);
+    }
+    return all_lanes((bound < kLargestAlpha) & (smallest_from_left > 0)) &&
+           all_lanes(smallest_ratio >= 1 / kLargestRatio);
+  }
+
+  /// Takes one block's beta back over the tile, and replaces each ratio in `values` by its label's posterior.
+  /// `edge` holds, by frame, what flows in from the block on the right, and gets what flows out to the left.
+  STERNWAY_INLINE static void backward_block(States& stored, const Saved& alpha, const V* skip, int frames,
+                                             V (&edge)[kFrames], ByPosition& values) {
+    States beta;
+    copy(stored, beta);
+    for (int period = kPeriods == 1 ? 0 : (frames - 1) / kPeriod; period >= 0; --period) {
+      const V from_left = alpha.rescalings[period].from_left;
+      for (int64_t f = min((period + 1) * kPeriod, frames) - 1; f >= period * kPeriod; --f) {
+        STERNWAY_UNROLL
+        for (int j = 0; j < N; ++j) {
+          auto& value = values.at(j, f);
+          const V posterior = beta.label[j] * alpha.label[f][j];
+          beta.label[j] *= widen_floats(value);
+          value = convert_lanes<float>(posterior);
+        }
+        const V leaving = fma(skip[0], beta.label[0], beta.blank[0]) * from_left;
+        STERNWAY_UNROLL
+        for (int j = 0; j < N - 1; ++j) {
+          beta.blank[j] += beta.label[j];
+          beta.label[j] = fma(skip[j + 1], beta.label[j + 1], beta.label[j] + beta.blank[j + 1]);
+        }
+        beta.blank[N - 1] += beta.label[N - 1];
+        beta.label[N - 1] += slide<1>(leaving, edge[f]);
+        edge[f] = leaving;
+      }
+      // The chain rule through `rescale`.
+      STERNWAY_UNROLL
+      for (int j = 0; j < N; ++j) {
+        beta.blank[j] *= alpha.rescalings[period].factor;
+        beta.label[j] *= alpha.rescalings[period].factor;
+      }
+    }
+    copy(beta, stored);
+  }
+
+  const LatticeShape& shape_;
+  int64_t blocks_;
+  Labels* labels_;
 };
 
 }  // namespace sternway::cpu::STERNWAY_ISA

@@ -6,13 +6,14 @@
 
 namespace sternway::cpu::STERNWAY_ISA {
 
+/// A stream that writes source * factor past the cache, as far as its caller asks at a time.
 template <class T, class Source>
 STERNWAY_INLINE auto scaled_stream(const Source* source, T* target, int64_t count, Compute<T> factor) {
   return RowStream(target, count, [=](int64_t at) { return narrow_result<T>(load(source + at) * factor); });
 }
 
-/// For at least a vector. The last one overlaps the one before, so in place it has to be read first.
-/// `look_ahead(at)` is called for each cache line.
+/// Writes source * factor for a row of at least a vector, and calls `look_ahead(at)` for each cache line. The
+/// last vector overlaps the one before, so in place it has to be read first.
 template <class T, class Source, class LookAhead>
 STERNWAY_INLINE void scale_row(const Source* source, T* target, int64_t count, Compute<T> factor,
                                const LookAhead& look_ahead) {
@@ -37,7 +38,7 @@ STERNWAY_INLINE void scale_row(const Source* source, T* target, int64_t count, C
   store_result(target + last, tail);
 }
 
-/// For an infinite or NaN factor, under which a zero stays zero: that element has no influence on the loss.
+/// The same for an infinite or NaN factor. A zero stays zero, since that score has no influence on the loss.
 template <class T>
 void scale_nonzero(const T* source, T* target, int64_t count, Compute<T> factor) {
   for (int64_t at = 0; at < count; at += kLanesFor<T>) {

@@ -1,47 +1,40 @@
 #include "cpu/ctc/loops/table.h"
 
-#include "cpu/ctc/loops/lattice.h"
+#include "cpu/ctc/loops/exponents.h"
 #include "cpu/ctc/loops/ratios.h"
 #include "cpu/ctc/loops/rows.h"
-#include "cpu/ctc/loops/tiles.h"
 
 namespace sternway::cpu {
 namespace STERNWAY_ISA {
-
 namespace {
-
-/// A short target would leave most of the larger block empty.
-const RatioLoops& ratio_lattice(int64_t labels) {
-  return labels < RatioLattice<2>::kPositions ? RatioLattice<2>::kLoops : RatioLattice<4>::kLoops;
-}
 
 template <class T>
 constexpr CtcLoops<T> ctc_loops() {
-  using L = Lattice<Compute<T>>;
+  using Exponents = RouteOver<T, ExponentLattice<Compute<T>>>;
   using Softmax = SoftmaxRows<T, ByMaximum<T>>;
-  using Plain = PlainRows<T>;
-  CtcLoops<T> loops{};
-  loops.lanes = L::kWidth;
-  loops.emit = Tiles<T>::emit;
-  loops.start = L::start;
-  loops.forward = L::forward;
-  loops.total = L::total;
-  loops.backward = L::backward;
-  loops.write_tile = Tiles<T>::template write_tile<Weights<Compute<T>>>;
-  loops.rows_by_maximum = {Softmax::measure, Softmax::write};
-  loops.plain_rows = {Plain::measure, Plain::write};
-  loops.finish_rows = Softmax::finish;
-  loops.write_late = Softmax::write_late;
-  loops.scale_rows = scale_rows<T>;
-  loops.is_sound = Plain::is_sound;
-  loops.value_of = Plain::value_of;
+  CtcLoops<T> loops{.lanes = kLanesFor<T>,
+                    .route_bytes = Exponents::bytes,
+                    .start_ratios = nullptr,
+                    .start_exponents = Exponents::start,
+                    .rows_by_blank = {},
+                    .rows_by_maximum = {Softmax::sum, Softmax::write},
+                    .log_prob_rows = {LogProbRows<T>::sum, LogProbRows<T>::write},
+                    .write_pending = Softmax::write_pending,
+                    .scale_rows = scale_rows<T>,
+                    .is_valid_row = LogProbRows<T>::is_valid_row,
+                    .to_double = [](const T* score) -> double { return load_partial(score, 1)[0]; }};
   if constexpr (!std::is_same_v<T, double>) {
-    using Ratios = SoftmaxRows<T, ByBlank<T>>;
-    loops.emit_ratios = Tiles<T>::emit_ratios;
-    loops.ratio_lattice = ratio_lattice;
-    loops.write_ratio_tile = Tiles<T>::template write_tile<Floats>;
-    loops.rows_by_blank = {Ratios::measure, Ratios::write};
-    loops.emit_kept_ratios = Ratios::emit_kept;
+    // A short target gets blocks of two vectors, since it would leave most of four empty.
+    using Short = RouteOver<T, RatioLattice<2>>;
+    using Long = RouteOver<T, RatioLattice<4>>;
+    constexpr int kShort = RatioLattice<2>::kPositions;
+    loops.route_bytes = [](const LatticeShape& shape) {
+      return max(Exponents::bytes(shape), shape.labels < kShort ? Short::bytes(shape) : Long::bytes(shape));
+    };
+    loops.start_ratios = [](const LatticeShape& shape, std::uintptr_t memory) {
+      return shape.labels < kShort ? Short::start(shape, memory) : Long::start(shape, memory);
+    };
+    loops.rows_by_blank = {SoftmaxRows<T, ByBlank<T>>::sum, SoftmaxRows<T, ByBlank<T>>::write};
   }
   return loops;
 }
