@@ -9,6 +9,13 @@
 #define STERNWAY_HOST_DEVICE
 #endif
 
+/// Keeps a GPU from unrolling a loop over an array that is larger than a thread's registers.
+#ifdef __CUDA_ARCH__
+#define STERNWAY_ROLLED_ON_DEVICE _Pragma("unroll 1")
+#else
+#define STERNWAY_ROLLED_ON_DEVICE
+#endif
+
 namespace sternway {
 
 using std::int64_t;

@@ -31,6 +31,7 @@ struct ExactWeight {
   STERNWAY_HOST_DEVICE void set_to_exp(double score) {
     double rest = score == -INFINITY ? 0 : rint(score / kUnit);
     mantissa = exp(score - rest * kUnit);
+    STERNWAY_ROLLED_ON_DEVICE
     for (std::int64_t& digit : power) {
       const double higher = trunc(rest / kBase);
       digit = static_cast<std::int64_t>(rest - higher * kBase);
@@ -63,6 +64,7 @@ struct ExactWeight {
     const double product = sum.mantissa * factor.mantissa;
     const int carry = product > kHalfStep ? 1 : product < 1 / kHalfStep ? -1 : 0;
     mantissa = carry > 0 ? product / kStep : carry < 0 ? product * kStep : product;
+    STERNWAY_ROLLED_ON_DEVICE
     for (int i = 0; i < kDigits; ++i) power[i] = sum.power[i] + factor.power[i];
     power[0] += carry;
   }
@@ -71,6 +73,7 @@ struct ExactWeight {
   STERNWAY_HOST_DEVICE double logarithm() const {
     if (mantissa == 0) return -INFINITY;
     double whole = 0;
+    STERNWAY_ROLLED_ON_DEVICE
     for (int i = kDigits - 1; i >= 0; --i) whole = whole * kBase + static_cast<double>(power[i]);
     return whole * kUnit + log(mantissa);
   }
@@ -81,6 +84,7 @@ struct ExactWeight {
     // The lower digits cannot make up for this much.
     constexpr std::int64_t kDecided = std::int64_t{1} << 36;
     std::int64_t gap = 0;
+    STERNWAY_ROLLED_ON_DEVICE
     for (int i = kDigits - 1; i >= 0 && gap < kDecided && gap > -kDecided; --i)
       gap = gap * kBase + (a[i] - b[i]);
     return gap;
