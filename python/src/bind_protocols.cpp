@@ -62,6 +62,7 @@ void bind_protocols(nb::module_& module) {
         "__eq__",
         [](handle self, handle other) { return call_in(kProtocols, "have_equal_parts", self, other); },
         parameter("other"));
+    type.def("__hash__", [](handle self) { return call_in(kProtocols, "hash_of_shapes", self); });
   };
   add_equality(class_of<Ragged>());
   add_equality(class_of<SelectedRows>());

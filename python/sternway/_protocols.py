@@ -30,6 +30,13 @@ def _parts(value: Ragged | SelectedRows | Alignment) -> tuple[list[Tensor], Any]
     return [value.values], value.row_splits if isinstance(value, Ragged) else (value.rows, value.height)
 
 
+def are_equal(a: Any, b: Any) -> bool:
+    """Whether two values, or None, are of one kind and shape and hold the same numbers."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    return bool(a.shape == b.shape and np.all(a == b) if isinstance(a, Tensor) else a == b)
+
+
 def have_equal_parts(value: Ragged | SelectedRows | Alignment, other: Any) -> Any:
     if type(other) is not type(value):
         if isinstance(other, Tensor | Ragged | SelectedRows | np.ndarray | list | tuple | int | float):
@@ -37,8 +44,12 @@ def have_equal_parts(value: Ragged | SelectedRows | Alignment, other: Any) -> An
             raise _core.TypeError(f"==: {kinds} cannot be compared; compare their parts")
         return NotImplemented
     (tensors, rest), (other_tensors, other_rest) = _parts(value), _parts(other)
-    pairs = zip(tensors, other_tensors, strict=True)
-    return rest == other_rest and all(a.shape == b.shape and np.all(a == b) for a, b in pairs)
+    return rest == other_rest and all(map(are_equal, tensors, other_tensors))
+
+
+def hash_of_shapes(value: Ragged | SelectedRows | Alignment) -> int:
+    """Equal values agree in it, and no write to their elements changes it."""
+    return hash(tuple(tensor.shape for tensor in _parts(value)[0]))
 
 
 def formatted(x: Tensor, spec: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 from sternway import _core
+from sternway._protocols import are_equal
 
 
 class TensorArray(tuple[Any, ...]):
@@ -18,6 +19,17 @@ class TensorArray(tuple[Any, ...]):
         if not isinstance(items, Iterable):
             raise _core.TypeError(f"TensorArray: items is a {type(items).__name__}, but must be iterable")
         return super().__new__(cls, [_core._as_item(item, index) for index, item in enumerate(items)])
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, tuple):
+            return NotImplemented
+        return len(self) == len(other) and all(map(are_equal, self, other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return len(self)  # the items' own hashes differ between equal tensors
 
     def __repr__(self) -> str:
         return f"TensorArray({list(self)!r})"

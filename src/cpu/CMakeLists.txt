@@ -52,7 +52,9 @@ if(STERNWAY_X86_64)
   endif()
   # The same code, for testing on machines that stop at AVX2.
   if(STERNWAY_TESTS AND NOT STERNWAY_RUNS_AVX512)
-    sternway_instruction_set(avx512_shim 64 ${avx2_flags} -O1 -I${PROJECT_SOURCE_DIR}/tests/avx512_shim)
+    # Without the last flag, GCC 12 loses stack each time that a loop passes a 64-byte vector by value.
+    sternway_instruction_set(avx512_shim 64 ${avx2_flags} -O1 -I${PROJECT_SOURCE_DIR}/tests/avx512_shim
+      $<$<CXX_COMPILER_ID:GNU>:-maccumulate-outgoing-args>)
   endif()
 else()
   check_cxx_symbol_exists(__aarch64__ "" STERNWAY_AARCH64)

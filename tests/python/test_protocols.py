@@ -45,6 +45,9 @@ def test_other_values_are_equal_when_their_parts_are():
     assert sw.SelectedRows([0, 4, 2], rows, 5) == sw.SelectedRows([0, 4, 2], rows.copy(), 5)
     assert sw.SelectedRows([0, 4, 2], rows, 5) != sw.SelectedRows([0, 4, 2], rows, 6)
     assert alignment() == alignment() != alignment([1])
+    assert len({sw.Ragged(rows, [0, 3]), sw.Ragged(rows.copy(), [0, 3]), alignment(), alignment()}) == 2
+    assert sw.TensorArray([rows, None]) == sw.TensorArray([rows.copy(), None]) != sw.TensorArray([rows, rows])
+    assert sw.TensorArray([rows]) != sw.TensorArray([-rows])
     with pytest.raises(sw.TypeError, match="Ragged and Tensor cannot be compared"):
         _ = sw.Ragged(rows, [0, 3]) == sw.tensor(rows)
 

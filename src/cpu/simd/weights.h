@@ -64,14 +64,4 @@ struct Weights {
   }
 };
 
-template <class C>
-STERNWAY_INLINE Weights<C>* as_weights(C* memory) {
-  return reinterpret_cast<Weights<C>*>(memory);
-}
-
-template <class C>
-STERNWAY_INLINE const Weights<C>* as_weights(const C* memory) {
-  return reinterpret_cast<const Weights<C>*>(memory);
-}
-
 }  // namespace sternway::cpu::STERNWAY_ISA
