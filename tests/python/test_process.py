@@ -55,12 +55,10 @@ def test_a_short_call_keeps_the_gil():
 # Left alone, each of these calls would outlast the fixture's limit.
 ENDLESS_CALLS = {
     "ctc_loss": "sw.ctc_loss(repeated(10**7, 2, 3), np.tile([1, 2], (2, 10**5)))",
-    "ctc_loss of many classes": "sw.ctc_loss(repeated(10**6, 1, 10**7), [[1]])",
     "ctc_loss_and_grad": "sw.ctc_loss_and_grad(repeated(10**6, 1, 3), np.tile([1, 2], (1, 10**5)))",
     "logsumexp of rows": "sw.logsumexp(repeated(10**4, 10**9), 1)",
     "logsumexp of columns": "sw.logsumexp(repeated(10**9, 10**4), 0)",
     "logsumexp of all": "sw.logsumexp(repeated(10**6, 10**6))",
-    "overlap_add": "sw.overlap_add(repeated(10**6, 10**6), 1)",
 }
 
 

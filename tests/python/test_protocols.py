@@ -174,7 +174,8 @@ def test_a_pickled_result_leaves_the_tape_behind():
 
 @pytest.mark.parametrize("wrap", [lambda x: sw.Ragged(x, [0, 2]), lambda x: sw.SelectedRows([3, 1], x, 4)])
 def test_a_leaf_of_any_kind_stays_a_leaf_with_its_gradient(wrap):
-    value = sw.tensor(wrap(np.array([[1.0], [2.0]])), requires_grad=True)
+    value = wrap(np.array([[1.0], [2.0]]))
+    value.requires_grad = True
     value.backward(wrap(np.array([[3.0], [4.0]])))
     restored = pickle.loads(pickle.dumps(value))
     assert restored.requires_grad

@@ -24,7 +24,8 @@ TEST(Tape, ASubscriptSendsItsGradientToThePartThatItChose) {
   EXPECT_EQ(floats(subscript(ramp({2, 3}), axes)), (Floats{5, 3}));
   subscript(x, axes).backward(scale(ramp({2}), 7));
   EXPECT_EQ(floats(x.grad()), (Floats{0, 0, 0, 7, 0, 0}));
-  for (const Subscript outside : {Subscript{2}, Subscript{0, 3}, Subscript{0, 2, INT64_MIN}, Subscript{0, -1}})
+  for (const Subscript outside :
+       {Subscript{2}, Subscript{0, 3}, Subscript{0, 2, INT64_MIN}, Subscript{0, -1}})
     EXPECT_TRUE(refuses([&] { subscript(x, std::array{outside}); }, {"subscript", "do not fit axis 0"}));
 }
 
