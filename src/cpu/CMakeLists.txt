@@ -5,6 +5,10 @@ file(GLOB loop_sources CONFIGURE_DEPENDS */loops/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS *.cpp */*.cpp ../search/*.cpp ../search/*/*.cpp)
 add_library(sternway_cpu OBJECT ${kernel_sources})
 sternway_internal_target(sternway_cpu)
+# Clang 14 cannot compile the searches' coroutines with that check.
+if(STERNWAY_SANITIZE STREQUAL "address")
+  target_compile_options(sternway_cpu PRIVATE -fno-sanitize=function)
+endif()
 set_property(TARGET sternway_core APPEND PROPERTY STERNWAY_OBJECTS $<TARGET_OBJECTS:sternway_cpu>)
 
 function(sternway_instruction_set name vector_bytes)

@@ -223,7 +223,7 @@ class SliceRule {
   /// `grad`, but 0 where it is infinite and `weight` is 0. log(0) and sqrt(0) send such a gradient back to a
   /// masked element, where it has no influence.
   STERNWAY_INLINE static V unmasked(V weight, V grad) {
-    return (weight == 0) & (abs(grad) == kInfinity<Real>) ? V{} : grad;
+    return ((weight == 0) & (abs(grad) == kInfinity<Real>)) ? V{} : grad;
   }
 
   const T* x_;
