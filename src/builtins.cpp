@@ -2,7 +2,7 @@
 // `register_name` in its folder of each back end.
 #include "runtime/registry.h"
 
-#define STERNWAY_FAMILIES(EACH) EACH(ctc) EACH(softmax) EACH(framing) EACH(copy) EACH(sums)
+#define STERNWAY_FAMILIES(EACH) EACH(ctc) EACH(transducer) EACH(softmax) EACH(framing) EACH(copy) EACH(sums)
 
 namespace sternway {
 

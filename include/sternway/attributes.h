@@ -61,10 +61,10 @@ class Attributes {
 using IntegerOrList = std::variant<std::int64_t, std::vector<std::int64_t>>;
 
 /// Where one attribute is stored, as a pointer to each type that it may have. An enum over `std::uint8_t` is
-/// seen as that. In Python an empty `Dims`, and a list of flags that is absent, are None.
+/// seen as that. In Python an empty `Dims` or `optional` is None.
 using AttributeSlot = std::variant<bool*, int*, std::int64_t*, float*, double*, DType*, std::uint8_t*, Dims*,
                                    std::array<std::int64_t, 2>*, std::vector<std::int64_t>*, IntegerOrList*,
-                                   std::optional<std::vector<bool>>*>;
+                                   std::optional<std::vector<bool>>*, std::optional<double>*>;
 
 namespace detail {
 

@@ -67,7 +67,7 @@ struct InputRule {
   std::string name;
   /// The gradient rule reads its elements.
   bool saved = false;
-  /// The kernels work when the first output is this very view. Otherwise such a call goes through a
+  /// The kernels work when output `in_place_output` is this very view. Otherwise such a call goes through a
   /// temporary.
   bool in_place = false;
   /// May be undefined.
@@ -81,6 +81,7 @@ struct InputRule {
   InputKind kind = InputKind::array;
   /// In Python it is a keyword that follows the attributes.
   bool keyword_only = false;
+  std::uint8_t in_place_output = 0;
 };
 
 struct OutputRule {

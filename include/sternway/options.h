@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
+#include <vector>
 
 #include "sternway/dims.h"
 
@@ -33,7 +35,7 @@ struct OverlapAddOptions {
   bool frames_first = false;
 };
 
-/// `mean` divides each loss by max(its target length, 1) and averages over the batch.
+/// `mean` averages over the batch; CTC first divides each loss by max(its target length, 1).
 enum class Reduction : std::uint8_t { none, sum, mean };
 
 struct CtcOptions {
@@ -52,6 +54,26 @@ struct CtcOptions {
 struct CtcGradOptions {
   bool batch_first = false;
   bool norm_by_times = false;
+};
+
+struct TransducerOptions {
+  /// For `tdt_loss` only: the frames that each duration logit stands for, such as {0, 1, 2, 3, 4}.
+  std::vector<std::int64_t> durations{};
+  /// For `tdt_loss` only: it is taken from the log-weight of every arc.
+  double sigma = 0;
+  /// May count from the end of the token logits.
+  std::int64_t blank = 0;
+  Reduction reduction = Reduction::none;
+  /// False takes the scores as log-weights, normalised or not; the gradient is then minus the posterior.
+  bool from_logits = true;
+  /// An infinite loss becomes 0.
+  bool zero_infinity = false;
+  /// FastEmit: the token gradient counts each label's posterior 1 + this many times. The loss is unchanged.
+  double fastemit_lambda = 0;
+  /// A label that leaves frame t of T gains this times (T - 1) / 2 - t in log-weight.
+  double delay_penalty = 0;
+  /// Cuts each sequence's token gradient to [-clamp, clamp], before the reduction and `loss_grad` scale it.
+  std::optional<double> clamp{};
 };
 
 }  // namespace sternway

@@ -40,6 +40,10 @@ struct Read {
   void operator()(Dims* slot) const { *slot = value.is_none() ? Dims() : to_dims(argument, value); }
   void operator()(std::vector<std::int64_t>* slot) const { *slot = to_integers(argument, value); }
 
+  void operator()(std::optional<double>* slot) const {
+    *slot = value.is_none() ? std::nullopt : std::optional(to_number(argument, value));
+  }
+
   void operator()(std::uint8_t* slot) const {
     if (!PyUnicode_Check(value.ptr())) fail_type(argument, value, listed(rule.choices).c_str());
     *slot = choice_index(argument.op, argument.name, rule.choices, text_of(value));
@@ -95,7 +99,7 @@ const char* attribute_annotation(const AttributeRule& rule, AttributeSlot slot) 
   // In the order of `AttributeSlot`.
   static constexpr std::array kAnnotations{
       "bool", "int",   "int",           "float",         "float",  "Any",
-      "str",  "_Axes", "Sequence[int]", "Sequence[int]", "_Array", "Sequence[bool] | None"};
+      "str",  "_Axes", "Sequence[int]", "Sequence[int]", "_Array", "Sequence[bool] | None", "float | None"};
   static_assert(kAnnotations.size() == std::variant_size_v<AttributeSlot>);
   return rule.may_be_array ? "_Array" : kAnnotations[slot.index()];
 }

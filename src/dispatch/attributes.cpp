@@ -18,6 +18,7 @@ struct Store {
   void operator()(std::int64_t* slot) const { *slot = get<std::int64_t>("an integer"); }
   void operator()(float* slot) const { *slot = static_cast<float>(number()); }
   void operator()(double* slot) const { *slot = number(); }
+  void operator()(std::optional<double>* slot) const { *slot = number(); }
   void operator()(DType* slot) const { *slot = parse_dtype(get<std::string>("the name of a dtype")); }
   void operator()(Dims* slot) const { *slot = is<std::int64_t>() ? Dims{integer()} : Dims(list()); }
   void operator()(Integers* slot) const { *slot = list(); }

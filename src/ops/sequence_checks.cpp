@@ -9,32 +9,17 @@ namespace {
 // Kernels number classes and labels with 32 bits.
 constexpr int64_t kMostClasses = INT32_MAX - 1024;
 
-/// Values on an accelerator cannot be checked without a wait; the kernel checks those.
-bool readable(const Tensor& tensor) { return !tensor.defined() || tensor.device() == kCpu; }
-
 void check_integers(std::string_view op, const char* name, const Tensor& tensor) {
   if (tensor.dtype() != DType::int32 && tensor.dtype() != DType::int64) {
     fail<TypeError>(op, name, " has dtype ", tensor.dtype(), ", but must be int32 or int64");
   }
 }
 
-void check_lengths(std::string_view op, const char* name, const Tensor& lengths, const char* owner_name,
-                   const Tensor& owner, int64_t batch, int64_t longest) {
-  if (!lengths.defined()) return;
-  if (owner.layout() == Layout::ragged) fail(op, name, " must be left out, since ", owner_name, " is ragged");
-  check_integers(op, name, lengths);
-  if (lengths.layout() != Layout::dense || lengths.shape() != Dims{batch}) {
-    fail(op, name, " is ", lengths.layout(), " with shape ", lengths.shape(),
-         ", but the batch needs a dense [", batch, "]");
-  }
-  if (!readable(lengths)) return;
-  const Integers values = integers_of(lengths.view());
-  for (int64_t i = 0; i < batch; ++i) {
-    if (!is_valid_length(values[i], longest)) {
-      fail(op, name, '[', i, "] is ", values[i], ", but ", owner_name, " has shape ", owner.shape(),
-           "; it must be from 0 to ", longest);
-    }
-  }
+/// A ragged value has lengths of its own.
+void check_left_out(std::string_view op, const char* name, const Tensor& lengths, const char* owner_name,
+                    const Tensor& owner) {
+  if (lengths.defined() && owner.layout() == Layout::ragged)
+    fail(op, name, " must be left out, since ", owner_name, " is ragged");
 }
 
 void check_target_shape(std::string_view op, const Tensor& targets, bool has_lengths, int64_t batch) {
@@ -73,6 +58,24 @@ void check_labels(std::string_view op, int64_t sequence, const Integers& labels,
 
 }  // namespace
 
+void check_lengths(std::string_view op, const char* name, const Tensor& lengths, const char* owner_name,
+                   const Tensor& owner, int64_t batch, int64_t longest) {
+  if (!lengths.defined()) return;
+  check_integers(op, name, lengths);
+  if (lengths.layout() != Layout::dense || lengths.shape() != Dims{batch}) {
+    fail(op, name, " is ", lengths.layout(), " with shape ", lengths.shape(),
+         ", but the batch needs a dense [", batch, "]");
+  }
+  if (!readable(lengths)) return;
+  const Integers values = integers_of(lengths.view());
+  for (int64_t i = 0; i < batch; ++i) {
+    if (!is_valid_length(values[i], longest)) {
+      fail(op, name, '[', i, "] is ", values[i], ", but ", owner_name, " has shape ", owner.shape(),
+           "; it must be from 0 to ", longest);
+    }
+  }
+}
+
 FrameLayout checked_frames(std::string_view op, const char* name, const Tensor& scores, const Tensor& lengths,
                            bool batch_first) {
   const bool ragged = scores.layout() == Layout::ragged;
@@ -83,6 +86,7 @@ FrameLayout checked_frames(std::string_view op, const char* name, const Tensor& 
                        : "[T, B, V]");
   }
   const FrameLayout frames = frame_layout_of(detail::kernel_view(scores), batch_first);
+  check_left_out(op, "input_lengths", lengths, name, scores);
   check_lengths(op, "input_lengths", lengths, name, scores, frames.batch, frames.frames);
   return frames;
 }
@@ -120,6 +124,7 @@ void check_targets(std::string_view op, const Tensor& targets, const Tensor& len
     fail(op, "targets has shape ", targets.shape(), ", but an axis can hold at most ", kMostClasses,
          " labels");
   }
+  check_left_out(op, "target_lengths", lengths, "targets", targets);
   check_lengths(op, "target_lengths", lengths, "targets", targets, batch, layout.capacity);
   if (!readable(lengths)) return;
   if (!layout.padded) {

@@ -9,6 +9,13 @@
 
 namespace sternway {
 
+/// Values on an accelerator cannot be checked without a wait; the kernel checks those.
+inline bool readable(const Tensor& tensor) { return !tensor.defined() || tensor.device() == kCpu; }
+
+/// Checks that `lengths`, if defined, holds one for each of the `batch` sequences of `owner`, from 0 to `longest`.
+void check_lengths(std::string_view op, const char* name, const Tensor& lengths, const char* owner_name,
+                   const Tensor& owner, int64_t batch, int64_t longest);
+
 /// Checks the shape of the scores, which are called `name`, and their lengths, which may be undefined.
 FrameLayout checked_frames(std::string_view op, const char* name, const Tensor& scores, const Tensor& lengths,
                            bool batch_first);

@@ -11,6 +11,9 @@
 
 namespace sternway {
 
+/// The inputs of a sequence loss. Only the operator that also gives the gradient has the last.
+enum LossInput : std::uint8_t { kLogits, kTargets, kInputLengths, kTargetLengths, kLossGrad };
+
 /// `options.blank` counted from the front.
 template <class Options>
 int64_t blank_index(const Options& options, int64_t classes) {

@@ -1,41 +1,13 @@
 // Plans the scratch of a CTC call and queues its kernels; plan.cuh lists them.
 
-#include "base/check.h"
-#include "cuda/ctc/arguments.h"
+#include "cuda/device/host_arguments.h"
 #include "cuda/ctc/plan.cuh"
+#include "cuda/device/scratch_arrays.h"
 #include "rules/contiguous_rows.h"
 #include "sternway/kernel.h"
 
 namespace sternway::cuda {
 namespace {
-
-/// An array of rows * columns elements that is still to be placed.
-template <class T>
-struct Request {
-  T*& pointer;
-  int64_t rows;
-  int64_t columns;
-
-  int64_t bytes() const {
-    return round_up(checked_size("scratch", checked_size("scratch", rows, columns), sizeof(T)), 256);
-  }
-};
-
-/// Places all the arrays in one allocation, since a host's allocator may cost microseconds a call. Empty ones
-/// are null.
-template <class... T>
-void take_together(Scratch& scratch, const Request<T>&... requests) {
-  int64_t total = 0;
-  ((total = checked_size("scratch", 1, total, requests.bytes())), ...);
-  std::byte* next = scratch.take<std::byte>(total);
-  ((requests.pointer = requests.bytes() > 0 ? reinterpret_cast<T*>(next) : nullptr, next += requests.bytes()),
-   ...);
-}
-
-template <class T>
-Request<T> array(T*& pointer, int64_t rows, int64_t columns = 1) {
-  return {pointer, rows, columns};
-}
 
 /// Sets `most_labels`, and returns how many positions a block of the recursion should take at a time.
 template <class C>

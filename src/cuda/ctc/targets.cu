@@ -1,18 +1,10 @@
 #include "cuda/ctc/plan.cuh"
-#include "cuda/device/reduce.cuh"
+#include "cuda/device/labels.cuh"
 
 namespace sternway::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-
-/// The labels of all earlier sequences, or more than the capacity if one of their lengths is out of range.
-__device__ int64_t labels_before(const TargetLayout& targets, int64_t index, int slot) {
-  if (targets.splits != nullptr) return targets.splits[index];
-  int64_t before = 0;
-  for (int64_t i = thread_index(); i < index; i += kThreads) before += targets.claimed(i);
-  return reduce_group(before, kThreads, slot, int64_t{0}, Sum());
-}
 
 /// Slots are numbered in whatever order the threads arrive. No result depends on it, since sums by slot are
 /// integers.

@@ -8,7 +8,7 @@
 
 namespace sternway::cuda {
 
-/// Collects the labels, lengths and splits of a CTC call that are on the host, and brings them over in one
+/// Collects the labels, lengths and splits of a loss that are on the host, and brings them over in one
 /// upload. The objects passed in are redirected to the copies by `upload`, and must stay where they are until
 /// then.
 class HostArguments {

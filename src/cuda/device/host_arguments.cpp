@@ -1,4 +1,4 @@
-#include "cuda/ctc/arguments.h"
+#include "cuda/device/host_arguments.h"
 
 #include <cstring>
 
