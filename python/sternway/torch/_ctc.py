@@ -1,7 +1,6 @@
 """The CTC loss with PyTorch's signature."""
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +8,11 @@ import torch
 from torch import Tensor
 
 import sternway as sw
-from sternway.torch._bridge import BadTypeError, BadValueError, check_input
+from sternway.torch._bridge import BadValueError, check_input
+from sternway.torch._labels import Lengths, as_lengths, as_targets
 from sternway.torch._loss import Loss
 from sternway.torch._operator import Operator, Spec, like
 
-Lengths = Tensor | Sequence[int] | int
-
-_INDEX_DTYPES = (torch.int64, torch.int32)
-_OTHER_INTEGERS = (torch.int16, torch.int8, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 _ARGUMENTS = (
     "Tensor scores, Tensor targets, Tensor input_lengths, Tensor target_lengths, "
     "SymInt blank, str reduction, bool zero_infinity, bool from_logits"
@@ -94,24 +90,6 @@ _ctc_loss = Loss(
 )
 
 
-def _reachable(values: Tensor, scores: Tensor) -> Tensor:
-    return values if values.is_cpu or values.device == scores.device else values.to(scores.device)
-
-
-def _as_lengths(name: str, lengths: Any, scores: Tensor) -> Tensor:
-    if not isinstance(lengths, Tensor):
-        try:
-            # PyTorch takes any mixture of things with `__index__`, which `torch.tensor` does not.
-            if isinstance(lengths, (list, tuple)) and not torch.compiler.is_compiling():
-                lengths = [n if type(n) in (int, torch.SymInt) else operator.index(n) for n in lengths]
-            lengths = torch.tensor(lengths, device="cpu")
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise BadTypeError(f"ctc_loss: {name} must be a tensor or a sequence of ints: {error}") from None
-    if lengths.dtype in _OTHER_INTEGERS:
-        lengths = lengths.long()
-    return _reachable(lengths if lengths.dim() == 1 else lengths.reshape(-1), scores)
-
-
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -135,19 +113,15 @@ def ctc_loss(
         raise BadValueError(
             f"ctc_loss: log_probs has shape {list(log_probs.shape)}, but must be [T, B, V] or [T, V]"
         )
-    if not isinstance(targets, Tensor):
-        targets = torch.tensor(targets, device="cpu")
-    if targets.dtype not in _INDEX_DTYPES:
-        targets = targets.long()  # PyTorch takes floating labels too
     if reduction == "elementwise_mean":
         reduction = "mean"
 
     scores = log_probs if rank == 3 else log_probs.unsqueeze(1)
     loss = _ctc_loss(
         scores,
-        _reachable(targets, scores),
-        _as_lengths("input_lengths", input_lengths, scores),
-        _as_lengths("target_lengths", target_lengths, scores),
+        as_targets(targets, scores),
+        as_lengths("ctc_loss", "input_lengths", input_lengths, scores),
+        as_lengths("ctc_loss", "target_lengths", target_lengths, scores),
         int(blank) if isinstance(blank, Tensor) and not blank.is_floating_point() else blank,
         reduction,
         bool(zero_infinity),

@@ -1,8 +1,6 @@
-"""Routes `torch.nn.functional.ctc_loss` to sternway, wherever sternway can stand in for it."""
+"""Routes other libraries' losses to sternway, wherever sternway can stand in for them."""
 
 import functools
-import pkgutil
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +11,8 @@ from torch.overrides import handle_torch_function, has_torch_function
 import sternway as sw
 from sternway.torch import _private
 from sternway.torch._ctc import ctc_loss
+from sternway.torch._replace import Patch, Router, Target
+from sternway.torch._transducer import rnnt_loss, tdt_loss
 
 
 @functools.cache
@@ -28,15 +28,21 @@ def _kernels_load_on(device: str) -> bool:
     return True
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _serves_gpu(index: int) -> bool:
+    return _kernels_load_on(f"cuda:{index}")
+
+
 def _can_stand_in(inputs: tuple[Any, ...]) -> bool:
-    log_probs = inputs[0]
+    scores = inputs[0]
     return (
-        isinstance(log_probs, Tensor)
+        isinstance(scores, Tensor)
         and not _private.has_own_dispatch(inputs)
         and not _private.in_function_transform()
         # A saved TorchScript trace must load without Python.
         and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-        and log_probs.numel() > 0  # PyTorch refuses that, and we would not
+        and scores.numel() > 0  # PyTorch refuses that, and we would not
+        and (scores.is_cpu or (scores.is_cuda and _serves_gpu(scores.device.index)))
     )
 
 
@@ -46,11 +52,7 @@ def _copy_gradient(loss: Tensor) -> None:
     node.register_hook(lambda grads, _: tuple(x if x is None else x.clone() for x in grads))
 
 
-def _router(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-    def serves_gpu(index: int) -> bool:
-        return _kernels_load_on(f"cuda:{index}")
-
+def _ctc_router(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def route(
         log_probs: Any, targets: Any, input_lengths: Any, target_lengths: Any, *args: Any, **kwargs: Any
     ) -> Any:
@@ -60,9 +62,7 @@ def _router(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
             if torch.compiler.is_dynamo_compiling():  # which would show it the original
                 return handle_torch_function(torch.nn.functional.ctc_loss, inputs, *inputs, *args, **kwargs)
             return original(*inputs, *args, **kwargs)
-        if not _can_stand_in(inputs) or not (
-            log_probs.is_cpu or (log_probs.is_cuda and serves_gpu(log_probs.device.index))
-        ):
+        if not _can_stand_in(inputs):
             return original(*inputs, *args, **kwargs)
         loss = ctc_loss(*inputs, *args, **kwargs)
         # A leaf keeps the gradient as its `grad`. In a model it is used up at once, and needs no copy.
@@ -74,64 +74,46 @@ def _router(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return route
 
 
-class _RoutedCtcLoss(_private.FunctionObject):
-    """Stands in for PyTorch's function.
+def _transducer_router(ours: Callable[..., Tensor]) -> Router:
+    """`ours` takes the arguments of the original, which start with a tensor of logits."""
 
-    It is an object so that it can equal that function: a `__torch_function__` table must find its entry
-    whether it was filled before or after the patch.
-    """
+    def router(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def route(*args: Any, **kwargs: Any) -> Any:
+            inputs = (*args, *kwargs.values())
+            logits = args[0] if args else kwargs.get("logits", kwargs.get("token_logits"))
+            overridden = has_torch_function(inputs) and not _private.only_sets_default_device([x for x in inputs if isinstance(x, Tensor)])
+            return (ours if not overridden and _can_stand_in((logits, *inputs)) else original)(*args, **kwargs)
 
-    # TorchScript compiles only functions. It takes this for one, and asks `__prepare_scriptable__`.
-    __class__ = types.FunctionType  # type: ignore[assignment]
-    __wrapped__: Callable[..., Tensor]
+        return route
 
-    def __init__(self, original: Callable[..., Tensor]) -> None:
-        super().__init__(_router(original))
-        functools.update_wrapper(self, original)
-        self.patch_count = 0
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)  # `__code__`, `__defaults__` and the like
-
-    def __eq__(self, other: object) -> bool:
-        return other is self or other == self.__wrapped__
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
-
-    def __prepare_scriptable__(self) -> Callable[..., Tensor]:
-        return self.__wrapped__
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, ("torch.nn.functional:ctc_loss",)
+    return router
 
 
-class Patch:
-    """What `patch` returns. PyTorch's function is back once every patch has left its `with` block."""
+def _as_torchaudio(logits: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return rnnt_loss(logits, *args, **kwargs).to(logits.dtype)
 
-    def __init__(self) -> None:
-        self._routed: Any = None
-        self.__enter__()
 
-    def __enter__(self) -> None:
-        if self._routed is None:
-            current: Any = torch.nn.functional.ctc_loss
-            self._routed = current if type(current) is _RoutedCtcLoss else _RoutedCtcLoss(current)
-            self._routed.patch_count += 1
-            torch.nn.functional.ctc_loss = self._routed
+def _as_transformers(*args: Any, **kwargs: Any) -> Tensor:
+    return tdt_loss(*args, **kwargs).float()
 
-    def __exit__(self, *exception: object) -> None:
-        routed, self._routed = self._routed, None
-        if routed is not None:
-            routed.patch_count -= 1
-            if routed.patch_count == 0:
-                torch.nn.functional.ctc_loss = routed.__wrapped__
+
+_TARGETS = (
+    Target("ctc_loss", ("torch.nn.functional",), _ctc_router),
+    Target(
+        "rnnt_loss",
+        ("torchaudio.functional.functional", "torchaudio.functional", "torchaudio.transforms._transforms"),
+        _transducer_router(_as_torchaudio),
+    ),
+    Target("tdt_loss", ("transformers.loss.loss_tdt",), _transducer_router(_as_transformers)),
+)
 
 
 def patch() -> Patch:
-    """Routes `torch.nn.functional.ctc_loss`, and so `torch.nn.CTCLoss`, here from now on.
+    """Routes `torch.nn.functional.ctc_loss`, torchaudio's `rnnt_loss` and transformers' TDT loss here from now on.
 
-    As a context manager it undoes that at the end of the block. What only PyTorch can do still goes to
-    PyTorch: other devices, `torch.func` transforms and TorchScript, for example.
+    That includes `torch.nn.CTCLoss` and `torchaudio.transforms.RNNTLoss`. It imports neither library, and
+    works whether they are imported before or after it. As a context manager it undoes all that at the end of
+    the block. What only PyTorch can do still goes to the original: other devices, `torch.func` transforms and
+    TorchScript, for example.
     """
-    return Patch()
+    return Patch(_TARGETS)
