@@ -21,4 +21,5 @@ np.testing.assert_allclose(loss, [-np.log(3 / 4)], rtol=1e-5)
 np.testing.assert_allclose(np.asarray(logits.grad), [[[1 / 2 - 1 / 3, 1 / 2 - 2 / 3]]] * 2, rtol=1e-5)
 
 ctypes.CDLL(str(sternway.warpctc.library_path())).get_warpctc_version()
+ctypes.CDLL(str(sternway.warpctc.rnnt_library_path())).get_warprnnt_version()
 print(f"sternway {sw.__version__} gives the right loss and gradient")

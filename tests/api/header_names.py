@@ -9,7 +9,7 @@ from typing import Any
 
 Node = dict[str, Any]
 FUNCTIONS = {"FunctionDecl", "CXXMethodDecl", "CXXConstructorDecl", "CXXConversionDecl"}
-C_HEADERS = ["include/sternway/plugin.h", "compat/warpctc/ctc.h"]
+C_HEADERS = ["include/sternway/plugin.h", "compat/warpctc/ctc.h", "compat/warpctc/rnnt.h"]
 
 
 def cpp_names(root: Path) -> set[str]:

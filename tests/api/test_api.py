@@ -18,6 +18,7 @@ CHANGES = {
     ],
     "c": [
         ("compat/warpctc/ctc.h", "CTC_GPU = 1", "CTC_GPU = 2", "CTC_GPU"),
+        ("compat/warpctc/rnnt.h", "RNNT_GPU = 1", "RNNT_GPU = 2", "RNNT_GPU"),
         ("include/sternway/plugin.h", "UINT64_C(0x3c0)", "UINT64_C(0x3)", "STERNWAY_FLOATING_DTYPES"),
     ],
     "python": [

@@ -122,13 +122,18 @@ def test_host_memory_is_refused_for_the_gpu():
     assert set(costs) == {UNTOUCHED}
 
 
-@pytest.mark.parametrize("path", [OURS, THEIRS], ids=["sternway", "warp-ctc"])
-def test_a_c_program_on_our_header_runs_on_either_library(path, tmp_path):
-    source, program = Path(__file__).parent / "programs" / "warpctc_client.c", tmp_path / "client"
+def run_c_program(name, path, folder):
+    """Builds it in `folder` with our headers and the library at `path`, and returns its output."""
+    source, program = Path(__file__).parent / "programs" / name, folder / "client"
     flags = ["-std=c11", "-pedantic", "-Wall", "-Werror", f"-I{OURS.parent}", f"-Wl,-rpath,{path.parent}"]
     subprocess.run(["cc", *flags, source, path, "-o", program], check=True)
+    return subprocess.check_output(program, text=True)
+
+
+@pytest.mark.parametrize("path", [OURS, THEIRS], ids=["sternway", "warp-ctc"])
+def test_a_c_program_on_our_header_runs_on_either_library(path, tmp_path):
     # Three of the four paths spell the label.
-    assert subprocess.check_output(program, text=True) == f"2 {-math.log(3 / 4):.5f} no error\n"
+    assert run_c_program("warpctc_client.c", path, tmp_path) == f"2 {-math.log(3 / 4):.5f} no error\n"
 
 
 def test_an_unmodified_paddle_program_runs_on_it(run_python, tmp_path):

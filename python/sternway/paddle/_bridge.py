@@ -118,14 +118,14 @@ def apply_loss(
     labels: Sequence[Any],
     loss: Callable[..., sw.Tensor],
     loss_and_grad: Callable[..., tuple[sw.Tensor, Tensor]],
-    scale: Callable[..., Any],
+    scale: Callable[[Tensor, Tensor], Tensor],
 ) -> Tensor:
     """Calls a loss, and either fuses or recomputes its gradient.
 
     Args:
         loss: `(scores, *labels)` gives the loss alone.
         loss_and_grad: `(loss_grad, scores, *labels)` gives both. A `loss_grad` of None means 1.
-        scale: sternway's `(grad, loss_grad, out=)`, which applies the upstream gradient to the fused one.
+        scale: `(grad, loss_grad)` gives the fused gradient times the upstream one, and may overwrite `grad`.
     """
     fuse = paddle.is_grad_enabled() and not scores.stop_gradient and fuses_gradient(scores.element_size())
     unscaled: list[Tensor] = []
@@ -138,9 +138,7 @@ def apply_loss(
     def backward(loss_grad: Tensor, *arguments: Any) -> Tensor:
         if not unscaled:
             return loss_and_grad(loss_grad, *arguments)[1]
-        grad = unscaled.pop()  # scaled in place, so it serves only once
-        scale(grad, loss_grad, out=grad)
-        return grad
+        return scale(unscaled.pop(), loss_grad)  # scaled in place, so it serves only once
 
     result: Tensor = apply((scores,), labels, fused if fuse else loss, backward)
     return result

@@ -16,6 +16,16 @@ from sternway.paddle._private import dynamic
 _FLOATING = (paddle.float32, paddle.float64, paddle.float16, paddle.bfloat16)
 
 
+def _scale_frames(grad: Tensor, loss_grad: Tensor, *, batch_first: bool = False) -> Tensor:
+    sw.ctc_loss_grad(grad, loss_grad, batch_first=batch_first, out=grad)
+    return grad
+
+
+def _scale_nodes(grad: Tensor, loss_grad: Tensor) -> Tensor:
+    """Scales each sequence of a transducer's gradient with CTC's kernel, to which the nodes are frames."""
+    return _scale_frames(grad.flatten(1, 2), loss_grad, batch_first=True).reshape(grad.shape)
+
+
 @dynamic
 def ctc_loss(
     log_probs: Tensor,
@@ -51,7 +61,7 @@ def ctc_loss(
 
     targets = (labels, input_lengths, label_lengths)
     loss = functools.partial(sw.ctc_loss, **options)
-    return apply_loss(log_probs, targets, loss, loss_and_grad, sw.ctc_loss_grad)
+    return apply_loss(log_probs, targets, loss, loss_and_grad, _scale_frames)
 
 
 class CTCLoss(paddle.nn.CTCLoss):
@@ -67,6 +77,47 @@ class CTCLoss(paddle.nn.CTCLoss):
     ) -> Tensor:
         options = (self.blank, self.reduction, norm_by_times, getattr(self, "zero_infinity", False))
         return ctc_loss(log_probs, labels, input_lengths, label_lengths, *options)
+
+
+@dynamic
+def rnnt_loss(
+    input: Tensor,
+    label: Tensor,
+    input_lengths: Tensor,
+    label_lengths: Tensor,
+    blank: int = 0,
+    fastemit_lambda: float = 0.001,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """`paddle.nn.functional.rnnt_loss`. `input` holds raw logits, [B, T, U+1, V], as on Paddle's GPU.
+
+    Log-probabilities, which Paddle's CPU needs, give the same loss. A sequence with no path scores 0 with
+    gradient 0. `fastemit_lambda` changes the gradient and not the loss.
+    """
+    check_input("rnnt_loss", "input", input)
+    options: dict[str, Any] = {
+        "blank": blank,
+        "reduction": reduction,
+        "zero_infinity": True,
+        "fastemit_lambda": fastemit_lambda,
+    }
+
+    def loss_and_grad(loss_grad: Tensor | None, *arguments: Any) -> tuple[sw.Tensor, Tensor]:
+        loss, grad = sw.rnnt_loss_and_grad(*arguments, loss_grad=loss_grad, **options)
+        return loss, adopt(grad)
+
+    targets = (label, input_lengths, label_lengths)
+    loss = functools.partial(sw.rnnt_loss, **options)
+    return apply_loss(input, targets, loss, loss_and_grad, _scale_nodes)
+
+
+class RNNTLoss(paddle.nn.RNNTLoss):
+    """`paddle.nn.RNNTLoss` on `rnnt_loss`."""
+
+    def forward(self, input: Tensor, label: Tensor, input_lengths: Tensor, label_lengths: Tensor) -> Tensor:
+        options = (self.blank, self.fastemit_lambda, self.reduction, self.name)
+        return rnnt_loss(input, label, input_lengths, label_lengths, *options)
 
 
 def _normalise(op: str, function: Any, gradient: Any, x: Tensor, axis: int, dtype: Any) -> Tensor:

@@ -8,7 +8,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from sternway.jax import ctc_loss
+from sternway.jax import ctc_loss, rnnt_loss
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
@@ -39,9 +39,9 @@ def step(function=ctc_loss):
     return jax.jit(jax.value_and_grad(total, has_aux=True))
 
 
-def assert_as_on_one_device(result, arrays):
+def assert_as_on_one_device(result, arrays, function=ctc_loss):
     """test_jax.py holds one device to optax."""
-    ((_, losses), grad), ((_, expected_losses), expected_grad) = result, step()(*arrays)
+    ((_, losses), grad), ((_, expected_losses), expected_grad) = result, step(function)(*arrays)
     np.testing.assert_array_equal(np.ravel(losses), expected_losses)
     np.testing.assert_array_equal(np.asarray(grad).reshape(expected_grad.shape), expected_grad)
 
@@ -101,6 +101,18 @@ def test_an_exported_function_is_sharded(axis_type):
     with jax.set_mesh(sharded[0].sharding.mesh):
         result = run_on_shards(jax.jit(exported.call), sharded)
     assert_as_on_one_device(result, inputs())
+
+
+@either_axis_type
+def test_the_transducer_loss_is_sharded_and_exported_too(axis_type):
+    arrays = inputs()
+    arrays[0] = np.random.default_rng(1).standard_normal((8, 200, 5, 96), np.float32)
+    sharded = placed(arrays, axis_type, ("a", "b"))
+    exported = jax.export.deserialize(jax.export.export(step(rnnt_loss))(*sharded).serialize())
+    with jax.set_mesh(sharded[0].sharding.mesh):
+        results = [run_on_shards(function, sharded) for function in (step(rnnt_loss), jax.jit(exported.call))]
+    for result in results:
+        assert_as_on_one_device(result, arrays, rnnt_loss)
 
 
 @pytest.mark.parametrize("check_vma", [True, False])

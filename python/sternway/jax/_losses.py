@@ -1,4 +1,4 @@
-"""optax's `ctc_loss`."""
+"""optax's `ctc_loss`, and the RNN-T loss in its manner."""
 
 import functools
 
@@ -21,6 +21,7 @@ _anywhere.def_vmap(lambda _size, _mapped, flags: (_anywhere(flags), False))
 
 
 def _evaluate(
+    operator: str,
     blank: int,
     logits: jax.Array,
     padded: jax.Array,
@@ -32,19 +33,20 @@ def _evaluate(
     """The loss, and its gradient if asked for. optax skips padded frames wherever they are, and the kernel
     needs them at the end."""
     lengths = jnp.sum(~padded, axis=1, dtype=jnp.int32)
+    layout = {"batch_first": True} if operator == "ctc_loss" else {}
 
     def in_order(scores: jax.Array) -> Arrays:
         shapes = [(), scores.shape[1:]] if grad else [()]
         return apply(
-            "ctc_loss_and_grad" if grad else "ctc_loss",
+            f"{operator}_and_grad" if grad else operator,
             [scores, labels, lengths, label_lengths],
             [(shape, scores.dtype) for shape in shapes],
             blank=blank,
-            batch_first=True,
+            **layout,
         )
 
     def reordered(scores: jax.Array) -> Arrays:
-        order = jnp.argsort(padded, axis=1, stable=True)[..., None]
+        order = jnp.expand_dims(jnp.argsort(padded, axis=1, stable=True), range(2, scores.ndim))
         loss, *grads = in_order(jnp.take_along_axis(scores, order, axis=1))
         return [loss, *(jnp.take_along_axis(g, jnp.argsort(order, axis=1), axis=1) for g in grads)]
 
@@ -53,17 +55,21 @@ def _evaluate(
     return results
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _ctc_loss(
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _loss(
+    operator: str,
     blank: int,
     logits: jax.Array,
     logit_paddings: jax.Array,
     labels: jax.Array,
     label_paddings: jax.Array,
-    log_epsilon: ArrayLike,
+    log_epsilon: ArrayLike | None = None,
 ) -> jax.Array:
+    """The loss of each sequence. With `log_epsilon`, minus that replaces an infinite one."""
+    evaluate = functools.partial(_evaluate, operator, blank)
+
     def loss_and_gradient(*inputs: jax.Array) -> tuple[Arrays, list[Arrays]]:
-        loss, gradient = _evaluate(blank, *inputs, grad=True)
+        loss, gradient = evaluate(*inputs, grad=True)
         return [loss], [[gradient]]
 
     inputs = [
@@ -73,14 +79,33 @@ def _ctc_loss(
         labels.astype(jnp.int64 if labels.dtype.itemsize == 8 else jnp.int32),
         jnp.sum(label_paddings == 0, axis=1, dtype=jnp.int32),
     ]
-    function = with_saved_gradients(functools.partial(_evaluate, blank, grad=False), loss_and_gradient)
+    function = with_saved_gradients(functools.partial(evaluate, grad=False), loss_and_gradient)
     (loss,) = function(*shard_by_batch(inputs))
+    if log_epsilon is None:
+        return loss
     return jnp.where(loss == jnp.inf, -jnp.asarray(log_epsilon, loss.dtype), loss)
 
 
-def _check_shape(name: str, array: jax.Array, fits: bool, rule: str) -> None:
+def _check_shape(op: str, name: str, array: jax.Array, fits: bool, rule: str) -> None:
     if not fits:
-        raise sw.ValueError(f"ctc_loss: {name} has shape {list(array.shape)}, but must be {rule}")
+        raise sw.ValueError(f"{op}: {name} has shape {list(array.shape)}, but must be {rule}")
+
+
+def _check_batch(
+    op: str, blank: int, x: jax.Array, x_paddings: jax.Array, y: jax.Array, y_paddings: jax.Array
+) -> None:
+    """Checks the other arguments against logits `x` of shape [B, T, ..., V]."""
+    batch, frames, *_, classes = x.shape
+    _check_shape(
+        op, "logit_paddings", x_paddings, x_paddings.shape == (batch, frames), f"[{batch}, {frames}]"
+    )
+    _check_shape(op, "labels", y, y.ndim == 2 and y.shape[0] == batch, f"[{batch}, L]")
+    _check_shape(op, "label_paddings", y_paddings, y_paddings.shape == y.shape, str(list(y.shape)))
+    if not -classes <= blank < classes:
+        raise sw.ValueError(
+            f"{op}: blank_id is {blank}, but logits has {classes} classes; "
+            f"it must be in [{-classes}, {classes})"
+        )
 
 
 def ctc_loss(
@@ -99,15 +124,29 @@ def ctc_loss(
     `-log_epsilon` and gradient 0.
     """
     x, x_paddings, y, y_paddings = map(jnp.asarray, (logits, logit_paddings, labels, label_paddings))
-    _check_shape("logits", x, x.ndim == 3, "[B, T, V]")
-    batch, frames, classes = x.shape
-    _check_shape("logit_paddings", x_paddings, x_paddings.shape == (batch, frames), f"[{batch}, {frames}]")
-    _check_shape("labels", y, y.ndim == 2 and y.shape[0] == batch, f"[{batch}, L]")
-    _check_shape("label_paddings", y_paddings, y_paddings.shape == y.shape, str(list(y.shape)))
-    if not -classes <= blank_id < classes:
-        raise sw.ValueError(
-            f"ctc_loss: blank_id is {blank_id}, but logits has {classes} classes; "
-            f"it must be in [{-classes}, {classes})"
-        )
-    loss: jax.Array = _ctc_loss(int(blank_id), x, x_paddings, y, y_paddings, log_epsilon)
+    _check_shape("ctc_loss", "logits", x, x.ndim == 3, "[B, T, V]")
+    _check_batch("ctc_loss", blank_id, x, x_paddings, y, y_paddings)
+    loss: jax.Array = _loss("ctc_loss", int(blank_id), x, x_paddings, y, y_paddings, log_epsilon)
+    return loss
+
+
+def rnnt_loss(
+    logits: ArrayLike,
+    logit_paddings: ArrayLike,
+    labels: ArrayLike,
+    label_paddings: ArrayLike,
+    *,
+    blank_id: int = 0,
+) -> jax.Array:
+    """The RNN-T loss of each sequence, [B].
+
+    `logits` is [B, T, L+1, V], and the other arguments are as for `ctc_loss`. A sequence with no path has
+    loss +inf and gradient 0.
+    """
+    x, x_paddings, y, y_paddings = map(jnp.asarray, (logits, logit_paddings, labels, label_paddings))
+    _check_shape("rnnt_loss", "logits", x, x.ndim == 4, "[B, T, L+1, V]")
+    _check_batch("rnnt_loss", blank_id, x, x_paddings, y, y_paddings)
+    rule = f"[B, T, {y.shape[1] + 1}, V], since labels has shape {list(y.shape)}"
+    _check_shape("rnnt_loss", "logits", x, x.shape[2] == y.shape[1] + 1, rule)
+    loss: jax.Array = _loss("rnnt_loss", int(blank_id), x, x_paddings, y, y_paddings)
     return loss
