@@ -50,7 +50,8 @@ void check_lattices(const Inference& call, const NodeLayout& nodes) {
   const auto view = [&](LossInput input) { return detail::kernel_view(call.inputs[input]); };
   if (!readable(call.inputs[kTargetLengths])) return;
   const TargetLayout targets = target_layout_of(view(kTargets), view(kTargetLengths));
-  const Integers frames = readable(call.inputs[kInputLengths]) ? integers_of(view(kInputLengths)) : Integers();
+  const Integers frames =
+      readable(call.inputs[kInputLengths]) ? integers_of(view(kInputLengths)) : Integers();
   for (int64_t sequence = 0; sequence < nodes.batch; ++sequence) {
     const int64_t labels = targets.length(sequence);
     const NodeGrid grid = nodes.grid_of(sequence, labels);
@@ -59,8 +60,8 @@ void check_lattices(const Inference& call, const NodeLayout& nodes) {
       fail(call.op, "target ", sequence, " has ", labels, " labels, but logits has shape ",
            call.inputs[kLogits].shape(), "; axis 2 must be longer than each target");
     }
-    fail(call.op, "sequence ", sequence, " of logits has ", nodes.rows_of(sequence), " rows, but its ", labels,
-         " labels need ", labels + 1, " for each frame",
+    fail(call.op, "sequence ", sequence, " of logits has ", nodes.rows_of(sequence), " rows, but its ",
+         labels, " labels need ", labels + 1, " for each frame",
          frames.data != nullptr ? join(", and input_lengths gives it ", frames[sequence]) : "");
   }
 }
@@ -133,17 +134,21 @@ void define_transducer(Registry& registry) {
       registry,
       {.name = "rnnt_loss",
        .summary = "Minus the log-probability of each target, by a transducer (RNN-T).",
-       .details = "`logits` is [B, T, U+1, V], or Ragged with the T * (U+1) rows of each sequence. `targets` is\n"
-                  "padded [B, U], concatenated, or Ragged. Missing lengths mean full length. A sequence with no\n"
-                  "path has loss +inf (0 with `zero_infinity`) and gradient 0."});
+       .details =
+           "`logits` is [B, T, U+1, V], or Ragged with the T * (U+1) rows of each sequence. `targets` is\n"
+           "padded [B, U], concatenated, or Ragged. Missing lengths mean full length. A sequence with no\n"
+           "path has loss +inf (0 with `zero_infinity`) and gradient 0."});
   define_loss<infer_tdt_loss, tdt_loss_and_grad>(
       registry,
       {.name = "tdt_loss",
        .summary = "Minus the log-probability of each target, by a token-and-duration transducer.",
-       .attribute_rules =
-           {{.name = "durations", .field = member<&Options::durations>, .required = true, .keyword_only = true},
-            {.name = "sigma", .field = member<&Options::sigma>}},
-       .details = "As `rnnt_loss`, but a row holds V token logits and then one logit for each of `durations`."});
+       .attribute_rules = {{.name = "durations",
+                            .field = member<&Options::durations>,
+                            .required = true,
+                            .keyword_only = true},
+                           {.name = "sigma", .field = member<&Options::sigma>}},
+       .details =
+           "As `rnnt_loss`, but a row holds V token logits and then one logit for each of `durations`."});
 }
 
 Tensor rnnt_loss(const Tensor& logits, const Tensor& targets, const Tensor& input_lengths,
@@ -156,7 +161,8 @@ LossAndGrad rnnt_loss_and_grad(const Tensor& logits, const Tensor& targets, cons
                                const Tensor& target_lengths, const Options& options, const LossAndGrad& out,
                                const Tensor& loss_grad) {
   static const Operator op = find_operator("rnnt_loss_and_grad");
-  return apply_with_gradient(op, {logits, targets, input_lengths, target_lengths, loss_grad}, Attributes(options), out);
+  return apply_with_gradient(op, {logits, targets, input_lengths, target_lengths, loss_grad},
+                             Attributes(options), out);
 }
 
 Tensor tdt_loss(const Tensor& logits, const Tensor& targets, const Tensor& input_lengths,
@@ -169,7 +175,8 @@ LossAndGrad tdt_loss_and_grad(const Tensor& logits, const Tensor& targets, const
                               const Tensor& target_lengths, const Options& options, const LossAndGrad& out,
                               const Tensor& loss_grad) {
   static const Operator op = find_operator("tdt_loss_and_grad");
-  return apply_with_gradient(op, {logits, targets, input_lengths, target_lengths, loss_grad}, Attributes(options), out);
+  return apply_with_gradient(op, {logits, targets, input_lengths, target_lengths, loss_grad},
+                             Attributes(options), out);
 }
 
 }  // namespace sternway

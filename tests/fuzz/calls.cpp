@@ -1,6 +1,7 @@
 // A recipe for each operator: arguments that are nearly always valid, and of every kind that is.
 #include "calls.h"
 
+#include <numeric>
 #include <optional>
 
 #include "sternway/align.h"
@@ -168,21 +169,28 @@ struct Frames {
   Tensor scores, input_lengths;
 };
 
-/// Labels for those frames, padded, concatenated or ragged. Some do not fit.
+/// Labels, padded, concatenated or ragged.
 struct Targets {
+  Targets() = default;
+
+  /// For those frames. Some do not fit.
   Targets(Operands& make, const Frames& frames, std::optional<int64_t> wildcard = {}) {
-    const int64_t batch = std::ssize(frames.lengths);
-    const int64_t choice = std::clamp<int64_t>(frames.classes - 1, 0, make.flag() ? 2 : 100'000);
+    Integers lengths;
+    for (const int64_t steps : frames.lengths)
+      lengths.push_back(frames.classes < 2 ? 0 : make.below(std::clamp<int64_t>(steps, 0, 400) + 2));
+    *this = Targets(make, lengths, frames.classes, frames.blank, wildcard);
+  }
+
+  Targets(Operands& make, const Integers& lengths, int64_t classes, int64_t blank,
+          std::optional<int64_t> wildcard = {}) {
+    const int64_t batch = std::ssize(lengths);
+    const int64_t choice = classes < 2 ? 1 : std::min<int64_t>(classes - 1, make.flag() ? 2 : 100'000);
     table::Random random(std::to_string(make.below(256)));
     const auto label = [&] {
       if (wildcard && random.below(4) == 0) return *wildcard;
-      const int64_t other = random.below(std::max<int64_t>(choice, 1));
-      return other + (other >= frames.blank ? 1 : 0);
+      const int64_t other = random.below(choice);
+      return other + (other >= blank ? 1 : 0);
     };
-    Integers lengths;
-    for (const int64_t steps : frames.lengths) {
-      lengths.push_back(choice == 0 ? 0 : make.below(std::clamp<int64_t>(steps, 0, 400) + 2));
-    }
     const bool padded = !make.flag();
     const int64_t width = batch == 0 ? 0 : *std::max_element(lengths.begin(), lengths.end());
     const bool full = padded && make.one_in(4);
@@ -217,6 +225,77 @@ Call ctc_loss_family(Operands& make) {
   return [=](const TensorArray& out) {
     const auto both = ctc_loss_and_grad(frames.scores, targets.labels, frames.input_lengths,
                                         targets.target_lengths, options, {at(out, 0), at(out, 1)}, loss_grad);
+    return TensorArray{both.loss, both.grad};
+  };
+}
+
+/// Logits for each frame and position of a batch, padded or packed, and labels that nearly always fit them.
+struct Lattices {
+  Lattices(Operands& make, int64_t durations) {
+    const Dims extents = make.shape(4);
+    const int64_t batch = std::clamp<int64_t>(extents[0], 0, 8);
+    const int64_t steps = std::clamp<int64_t>(extents[1], 0, 300);
+    const int64_t classes = std::clamp<int64_t>(extents[3], 1, 2000);
+    const int64_t most_labels = classes == 1 ? 0 : std::clamp<int64_t>(extents[2], 0, 300);
+    const int64_t blank = make.below(classes);
+    given_blank = make.mostly(make.flag() ? blank - classes : blank);
+    const bool full = make.one_in(4);
+    Integers frames, counts, rows;
+    for (int64_t sequence = 0; sequence < batch; ++sequence) {
+      frames.push_back(steps - (full ? 0 : make.below(steps + 1)));
+      counts.push_back(most_labels - (full ? 0 : make.below(most_labels + 1)));
+      rows.push_back(frames.back() * (counts.back() + 1));
+    }
+    const DType dtype = make.floating_dtype();
+    const bool packed = make.one_in(3);
+    if (packed) {
+      const int64_t total = std::accumulate(rows.begin(), rows.end(), int64_t{0});
+      logits = Ragged::from_lengths(make.dense({total, classes + durations}, dtype), {rows});
+    } else {
+      // Without rows, the other extents may be extreme.
+      const Dims shape{batch, batch == 0 ? extents[1] : steps,
+                       batch * steps == 0 && make.flag() ? extents[2] : most_labels + 1, classes + durations};
+      logits = make.dense(make.stray() ? extents : shape, dtype);
+    }
+    if (!(full || packed) || make.flag()) input_lengths = make.indices(frames, {batch});
+    targets = Targets(make, counts, classes, blank);
+  }
+
+  int64_t given_blank;
+  Tensor logits, input_lengths;
+  Targets targets;
+};
+
+Call transducer_family(Operands& make) {
+  const auto setting = [&](double usual) {
+    if (make.stray()) return make.among(std::array{-1.0, 1e6, -1e6, 1e-300, 1e308, table::kInf, table::kNaN});
+    return make.one_in(3) ? usual : 0;
+  };
+  const bool is_tdt = make.flag();
+  TransducerOptions options;
+  if (is_tdt != make.stray()) {
+    options.sigma = setting(0.05);
+    for (int64_t left = 1 + make.below(make.one_in(16) ? 66 : 6); left > 0; --left)
+      options.durations.push_back(make.mostly(make.one_in(8) ? make.extent() : make.below(4)));
+  }
+  const Lattices lattices(make, std::ssize(options.durations));
+  options.blank = lattices.given_blank;
+  options.reduction = static_cast<Reduction>(make.mostly(make.below(3)));
+  options.from_logits = !make.flag();
+  options.zero_infinity = make.flag();
+  options.fastemit_lambda = setting(0.01);
+  options.delay_penalty = setting(0.1);
+  if (const double clamp = setting(0.1); clamp != 0) options.clamp = clamp;
+  const auto loss = [=](const Tensor& out) {
+    return (is_tdt ? tdt_loss : rnnt_loss)(lattices.logits, lattices.targets.labels, lattices.input_lengths,
+                                           lattices.targets.target_lengths, options, out);
+  };
+  if (make.one_in(3)) return with_one_result(loss);
+  const Tensor loss_grad = make.flag() ? make.like(loss({})) : Tensor();
+  return [=](const TensorArray& out) {
+    const auto both = (is_tdt ? tdt_loss_and_grad : rnnt_loss_and_grad)(
+        lattices.logits, lattices.targets.labels, lattices.input_lengths, lattices.targets.target_lengths,
+        options, {at(out, 0), at(out, 1)}, loss_grad);
     return TensorArray{both.loss, both.grad};
   };
 }
@@ -287,7 +366,7 @@ Call decoding(Operands& make) {
 Call choose_call(Operands& make) {
   constexpr std::array kRecipes{softmax_family, logsumexp_family, frame_family,  concat_family,
                                 split_family,   copy_family,      layout_family, ctc_loss_family,
-                                ctc_scaling,    alignment,        decoding};
+                                ctc_scaling,    alignment,        decoding,      transducer_family};
   return make.among(kRecipes)(make);
 }
 

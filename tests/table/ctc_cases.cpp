@@ -39,22 +39,8 @@ void add(Table& table, const std::string& group, bool chosen, const CtcCase& spe
 
 /// `spec` with the choices that no result depends on drawn from `turn`.
 CtcCase in_some_form(CtcCase spec, int64_t turn) {
-  Random random(text(turn));
   spec.scores = static_cast<ScoreForm>(turn % 3);
-  spec.targets = static_cast<TargetForm>(turn / 3 % 3);
-  spec.integers = random.below(2) == 0 ? DType::int32 : DType::int64;
-  spec.labels_on_host = random.below(2) == 0;
-  spec.lengths_on_host = random.below(2) == 0;
-  spec.implicit_lengths = random.below(2) == 0;
-  spec.arrangement = contiguous_arrangement(turn);
-  return spec;
-}
-
-/// float32 half of the time, since it has the most code paths.
-DType some_dtype(int64_t turn) {
-  return rotating(std::array{DType::float32, DType::float16, DType::float32, DType::float64, DType::float32,
-                             DType::bfloat16, DType::float32},
-                  turn);
+  return with_some_inputs(std::move(spec), turn);
 }
 
 void add_enumerated(Table& table) {
@@ -387,20 +373,8 @@ void check_leftover_labels(Trial& trial) {
 
 void add_faults(Table& table) {
   table.push_back({"ctc/bad/labels_left_over", Size::small, check_leftover_labels});
-  const std::vector<std::pair<const char*, Fault>> faults{
-      {"label_is_class_count", {Fault::label, 6}},
-      {"label_is_blank", {Fault::label, 0}},
-      {"label_is_negative", {Fault::label, -1}},
-      {"label_is_huge", {Fault::label, INT32_MAX}},
-      {"label_is_1_in_32_bits", {Fault::label, (int64_t{1} << 32) + 1}},
-      {"frames_past_end", {Fault::input_length, 13}},
-      {"frames_negative", {Fault::input_length, -1}},
-      {"frames_5_in_32_bits", {Fault::input_length, (int64_t{1} << 32) + 5}},
-      {"labels_past_end", {Fault::target_length, 5}},
-      {"labels_negative", {Fault::target_length, INT32_MIN}},
-      {"labels_huge", {Fault::target_length, INT64_MAX}}};
   int64_t turn = 0;
-  for (const auto& [name, fault] : faults) {
+  for (const auto& [name, fault] : kFaults) {
     add(table, text("bad/", name), true,
         {.frames = {10, 12, 9},
          .labels = {3, 4, 2},

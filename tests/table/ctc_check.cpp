@@ -9,9 +9,6 @@
 namespace sternway::table {
 namespace {
 
-// The promised bound on a float32 gradient, at any length and scale.
-constexpr double kGradientBound = 1e-5;
-
 // float64 cannot add ordinary scores to a mask such as -1e30. Paths that cross the mask more often than they
 // must are negligible at -1e4 already, so the gradient is the same there.
 constexpr double kLowestMask = -1e20;
@@ -42,14 +39,6 @@ class Batch {
     }
   }
 
-  /// Padding that spoils any result that reads it.
-  Array poisoned(DType dtype) const {
-    Array result(shape, dtype);
-    result.bits.assign(result.size(), encode(kNaN, dtype));
-    for (int64_t i = 1; i < result.size(); i += 5) result.set(i, kInf);
-    return result;
-  }
-
   Tensor in_form(const Tensor& values) const {
     return form_ == ScoreForm::ragged ? Ragged::from_lengths(values, {lengths}) : values;
   }
@@ -78,38 +67,6 @@ Sequence draw_sequence(Random& random, const CtcCase& spec, int64_t index) {
   for (double& score : sequence.scores) score = spec.scale * random.normal();
   if (spec.edit) spec.edit(sequence, index);
   return sequence;
-}
-
-/// Broadcasting would change the labels and lengths.
-Placement integer_placement(const CtcCase& spec) {
-  return spec.arrangement.others.strides < Strides::broadcast_first ? spec.arrangement.others : Placement{};
-}
-
-Input lengths_input(const CtcCase& spec, std::vector<int64_t> lengths, Fault::Where role, bool optional) {
-  const bool all_full = std::count(lengths.begin(), lengths.end(), longest(lengths)) == std::ssize(lengths);
-  if (spec.implicit_lengths && all_full && optional) return {};
-  if (spec.fault.where == role) lengths.at(1) = spec.fault.value;
-  return {integer_array(lengths, spec.integers), integer_placement(spec), spec.lengths_on_host};
-}
-
-Input labels_input(const CtcCase& spec, const std::vector<Sequence>& sequences, int64_t width) {
-  const bool padded = spec.targets == TargetForm::padded;
-  std::vector<int64_t> labels;
-  for (int64_t index = 0; const Sequence& sequence : sequences) {
-    labels.insert(labels.end(), sequence.labels.begin(), sequence.labels.end());
-    if (spec.fault.where == Fault::label && index == 1) labels.back() = spec.fault.value;
-    ++index;
-    if (padded) labels.resize(index * width, index % 2 == 0 ? -1 : INT32_MAX);
-  }
-  Array array = integer_array(labels, spec.integers);
-  if (padded) array.shape = {std::ssize(sequences), width};
-  return {std::move(array), integer_placement(spec), spec.labels_on_host};
-}
-
-Input upstream_input(Random& random, const CtcCase& spec, const Dims& loss_shape) {
-  if (spec.upstream == Upstream::none) return {};
-  const Dims shape = spec.upstream == Upstream::each ? loss_shape : Dims{};
-  return {random.normal(shape, computed_in(spec.dtype), spec.upstream_scale), spec.arrangement.others};
 }
 
 double weight_of(const Input& upstream, const CtcCase& spec, int64_t sequence, int64_t frames) {
@@ -151,10 +108,6 @@ BatchTruth truth_of_batch(const CtcCase& spec, const Batch& batch, const std::ve
 }
 
 }  // namespace
-
-int64_t longest(const std::vector<int64_t>& lengths) {
-  return lengths.empty() ? 0 : *std::max_element(lengths.begin(), lengths.end());
-}
 
 int64_t frames_needed(const std::vector<int64_t>& labels) {
   int64_t frames = std::ssize(labels);
@@ -250,7 +203,7 @@ void check_ctc(Trial& trial, const CtcCase& spec) {
     label_counts.push_back(std::ssize(sequences[b].labels));
   }
   const Batch batch(spec, frames);
-  Array scores = batch.poisoned(spec.dtype);
+  Array scores = poisoned(batch.shape, spec.dtype);
   for (int64_t b = 0; b < batch.size(); ++b) {
     batch.for_each(b, [&](int64_t i, int64_t j) { scores.set(j, sequences[b].scores[i]); });
   }
@@ -318,7 +271,7 @@ void check_ctc(Trial& trial, const CtcCase& spec) {
 
 void check_ctc_loss_grad(Trial& trial, const CtcCase& spec) {
   const Batch batch(spec, spec.frames);
-  Array saved = batch.poisoned(spec.dtype);
+  Array saved = poisoned(batch.shape, spec.dtype);
   for (int64_t b = 0; b < batch.size(); ++b) {
     batch.for_each(b, [&](int64_t, int64_t j) { saved.set(j, j % 3 == 1 ? 0 : trial.random.normal()); });
   }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "trial.h"
+#include "loss_inputs.h"
 
 namespace sternway::table {
 
@@ -20,14 +20,6 @@ struct Sequence {
 };
 
 enum class ScoreForm : std::uint8_t { time_major, batch_first, ragged };
-enum class TargetForm : std::uint8_t { padded, concatenated, ragged };
-enum class Upstream : std::uint8_t { none, scalar, each };
-
-/// A value that replaces one of sequence 1, and that the library must not trust.
-struct Fault {
-  enum Where : std::uint8_t { none, label, input_length, target_length } where = none;
-  int64_t value = 0;
-};
 
 struct CtcCase {
   /// One entry per sequence.
@@ -59,17 +51,9 @@ struct CtcCase {
   std::function<void(Sequence&, int64_t)> edit{};
 };
 
-/// 0 if there are none.
-int64_t longest(const std::vector<int64_t>& lengths);
-
 /// The fewest frames that can spell `labels`.
 int64_t frames_needed(const std::vector<int64_t>& labels);
 
-struct SequenceTruth {
-  Approximate loss;
-  /// [frames, classes]
-  std::vector<Approximate> grad;
-};
 SequenceTruth truth_of(const Sequence& sequence, DType dtype, bool from_logits, bool enumerate = false);
 
 /// ctc_loss_and_grad and ctc_loss.

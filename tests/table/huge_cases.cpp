@@ -4,6 +4,7 @@
 
 #include "ctc_check.h"
 #include "table.h"
+#include "transducer_check.h"
 
 namespace sternway::table {
 namespace {
@@ -114,6 +115,17 @@ void check_one_slice(Trial& trial) {
                      expected);
 }
 
+/// Judges sequence `b` of a batch without padding.
+void expect_sequence(Trial& trial, const Tensor& loss, const Tensor& grad, int64_t b, SequenceTruth truth) {
+  const int64_t count = std::ssize(truth.grad);
+  Expected expected({1});
+  expected.elements = {truth.loss};
+  trial.expect_close(text("loss of sequence ", b), stretch(loss, b, 1), expected);
+  expected.shape = {count};
+  expected.elements = std::move(truth.grad);
+  trial.expect_close(text("grad of sequence ", b), stretch(grad, b * count, count), expected);
+}
+
 /// Sequence b has the frames from row b * kFrames onwards.
 void check_ctc_batch(Trial& trial) {
   constexpr int64_t kFrames = 20;
@@ -129,14 +141,28 @@ void check_ctc_batch(Trial& trial) {
     for (int64_t t = 0; t < kFrames; ++t) {
       for (const double score : x.row(b * kFrames + t).values()) sequence.scores.push_back(score);
     }
-    SequenceTruth truth = truth_of(sequence, DType::bfloat16, true);
-    Expected expected({1});
-    expected.elements = {truth.loss};
-    trial.expect_close(text("loss of sequence ", b), stretch(loss, b, 1), expected);
-    expected.shape = {kFrames * kWidth};
-    expected.elements = std::move(truth.grad);
-    trial.expect_close(text("grad of sequence ", b), stretch(grad, b * kFrames * kWidth, kFrames * kWidth),
-                       expected);
+    expect_sequence(trial, loss, grad, b, truth_of(sequence, DType::bfloat16, true));
+  }
+}
+
+/// Sequence b has the rows from b * kNodes onwards. The logits are copied so that their offsets are huge too,
+/// and the gradient overwrites them.
+void check_transducer_batch(Trial& trial) {
+  constexpr int64_t kFrames = 5;
+  constexpr int64_t kNodes = kFrames * 4;
+  constexpr int64_t kBatch = kRows / kNodes;
+  const Windows x(trial, DType::bfloat16);
+  const std::vector<int64_t> labels{7, kWidth - 1, 7};
+  const Tensor logits =
+      view_of(assign(x.tensor), {kBatch, kFrames, 4, kWidth}, {kNodes * kWidth, 4 * kWidth, kWidth, 1});
+  const Tensor targets = view_of(upload(integer_array(labels), trial.device), {kBatch, 3}, {0, 1});
+  const auto [loss, grad] = rnnt_loss_and_grad(logits, targets, {}, {}, {}, {.loss = {}, .grad = logits});
+  for (const int64_t b : sampled_rows(trial.random, kBatch, kNodes * kWidth)) {
+    TransducerSequence sequence{kFrames, kWidth, labels, {}};
+    for (int64_t node = 0; node < kNodes; ++node) {
+      for (const double logit : x.row(b * kNodes + node).values()) sequence.logits.push_back(logit);
+    }
+    expect_sequence(trial, loss, grad, b, truth_of(sequence, {}, DType::bfloat16));
   }
 }
 
@@ -149,6 +175,7 @@ void add_huge_cases(Table& table) {
   table.push_back({"huge/softmax_family", Size::large, check_normalisers});
   table.push_back({"huge/logsumexp_of_all", Size::large, check_one_slice});
   table.push_back({"huge/ctc", Size::large, check_ctc_batch});
+  table.push_back({"huge/transducer", Size::large, check_transducer_batch, true});
 }
 
 }  // namespace sternway::table

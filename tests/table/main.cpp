@@ -18,7 +18,8 @@ constexpr const char* kUsage =
     "usage: sternway_table [--plugin PATH [--complete]] [--device cuda:0] [--filter SUBSTRING]...\n"
     "                      [--size small|medium|large] [--shard I/N] [--list]\n"
     "Sizes are cumulative, and shards count from 0. With --plugin the device is by default the plug-in's\n"
-    "first, a support matrix is printed, and a missing kernel is no failure unless --complete is given.\n";
+    "first, a support matrix is printed, and a missing kernel is no failure unless --complete is given.\n"
+    "Even then the transducer losses may be missing.\n";
 
 // What ctest takes for "skipped".
 constexpr int kSkipped = 77;
@@ -65,8 +66,9 @@ Settings parse_settings(int count, char** arguments) {
 
 Table chosen_cases(const Settings& settings) {
   Table all;
-  for (const auto add : {add_softmax_cases, add_frame_cases, add_concat_cases, add_cast_cases,
-                         add_assign_cases, add_values_cases, add_ctc_cases, add_huge_cases}) {
+  for (const auto add :
+       {add_softmax_cases, add_frame_cases, add_concat_cases, add_cast_cases, add_assign_cases,
+        add_values_cases, add_ctc_cases, add_transducer_cases, add_huge_cases}) {
     add(all);
   }
   // Size by size, so that the few slow cases are dealt to different shards.
@@ -98,7 +100,7 @@ Verdict judge(const Case& entry, const Settings& settings, SupportMatrix& matrix
     lacks_kernel = is_lack_of_kernel(error);
   }
   matrix.record(trial, thrown, lacks_kernel);
-  const bool excused = lacks_kernel && settings.plugin && !settings.complete;
+  const bool excused = lacks_kernel && settings.plugin && (!settings.complete || entry.is_optional);
   if (!thrown.empty() && !excused) trial.failures.push_back("threw: " + thrown);
   for (const std::string& failure : trial.failures) {
     std::printf("FAILED %s: %s\n", entry.name.c_str(), failure.c_str());

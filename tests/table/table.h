@@ -17,6 +17,8 @@ struct Case {
   std::string name;
   Size size;
   std::function<void(Trial&)> body;
+  /// Even a complete plug-in may lack its operators.
+  bool is_optional = false;
 };
 
 using Table = std::vector<Case>;
@@ -43,6 +45,7 @@ void add_cast_cases(Table& table);
 void add_assign_cases(Table& table);
 void add_values_cases(Table& table);
 void add_ctc_cases(Table& table);
+void add_transducer_cases(Table& table);
 void add_huge_cases(Table& table);
 
 }  // namespace sternway::table

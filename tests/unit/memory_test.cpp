@@ -118,6 +118,7 @@ TEST(Scratch, ReturnsItsBlocksEvenAfterAnError) {
 
 TEST(FailingAllocator, TheErrorNamesTheOperatorAndTheNextCallWorks) {
   const Tensor logits = ramp({30, 1, 5});
+  const Tensor nodes = ramp({1, 3, 8, 5});
   const Tensor targets = cycling_labels(7, 5);
   const Tensor signal = Tensor::borrow({logits.view().buffer, 0, DType::float32, kCpu, {5, 30}, {1, 5}});
   const std::vector<std::pair<const char*, std::function<Tensor()>>> calls{
@@ -132,7 +133,8 @@ TEST(FailingAllocator, TheErrorNamesTheOperatorAndTheNextCallWorks) {
        [&] {
          return concat({signal, signal}, 1);
        }},
-      {"ctc_loss_and_grad:", [&] { return ctc_loss_and_grad(logits, targets).grad; }}};
+      {"ctc_loss_and_grad:", [&] { return ctc_loss_and_grad(logits, targets).grad; }},
+      {"rnnt_loss_and_grad:", [&] { return rnnt_loss_and_grad(nodes, targets).grad; }}};
   for (const auto& [name, call] : calls) {
     const Floats expected = floats(call());
     WatchedAllocator allocator;
@@ -202,6 +204,21 @@ TEST(MemoryUse, AnUnneededGradientCostsNothing) {
   const WatchedAllocator allocator;
   EXPECT_EQ(floats(concat_grad(xs, upstream, 0, {false, true})[1]), (Floats{0, 1}));
   EXPECT_LT(allocator.peak_bytes, 1000U);
+}
+
+TEST(MemoryUse, ATransducerGradientInPlaceNeedsNoSecondTensor) {
+  const Tensor targets = cycling_labels(20, 500);
+  for (const bool is_tdt : {false, true}) {
+    const Tensor logits = Tensor::zeros({1, 100, 21, 512});
+    const LossAndGrad out{.loss = {}, .grad = logits};
+    const WatchedAllocator allocator;
+    const LossAndGrad result = is_tdt
+                                   ? tdt_loss_and_grad(logits, targets, {}, {}, {.durations = {0, 1, 2}}, out)
+                                   : rnnt_loss_and_grad(logits, targets, {}, {}, {}, out);
+    EXPECT_EQ(result.grad.data<float>(), logits.data<float>());
+    EXPECT_LT(logits.data<float>()[0], 0);
+    EXPECT_LT(allocator.peak_bytes, logits.numel() * sizeof(float) / 8);
+  }
 }
 
 TEST(MemoryUse, LongCtcTakesUnder100Megabytes) {

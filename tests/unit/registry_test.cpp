@@ -26,9 +26,27 @@ TEST(Registry, DescribesEachBuiltInOperatorAndListsItsKernels) {
   for (const KernelKey& key : kernels()) {
     if (key.backend == Backend::cpu) served.emplace(key.op, key.dtype);
   }
-  for (const char* name : {"softmax", "softmax_grad", "log_softmax", "log_softmax_grad", "logsumexp",
-                           "logsumexp_grad", "frame", "frame_grad", "overlap_add", "concat", "concat_grad",
-                           "split", "cast", "assign", "ctc_loss", "ctc_loss_and_grad", "ctc_loss_grad"}) {
+  for (const char* name : {"softmax",
+                           "softmax_grad",
+                           "log_softmax",
+                           "log_softmax_grad",
+                           "logsumexp",
+                           "logsumexp_grad",
+                           "frame",
+                           "frame_grad",
+                           "overlap_add",
+                           "concat",
+                           "concat_grad",
+                           "split",
+                           "cast",
+                           "assign",
+                           "ctc_loss",
+                           "ctc_loss_and_grad",
+                           "ctc_loss_grad",
+                           "rnnt_loss",
+                           "rnnt_loss_and_grad",
+                           "tdt_loss",
+                           "tdt_loss_and_grad"}) {
     const OperatorDefinition& definition = find_operator(name).definition();
     EXPECT_EQ(definition.name, name);
     EXPECT_FALSE(definition.summary.empty()) << name;

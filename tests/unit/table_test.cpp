@@ -6,6 +6,7 @@
 #include "ctc_check.h"
 #include "ctc_reference.h"
 #include "support.h"
+#include "transducer_check.h"
 
 namespace sternway::table {
 namespace {
@@ -114,6 +115,19 @@ TEST(Reference, CtcRecursionAgreesWithEnumeration) {
     ASSERT_TRUE(fast.log_total == slow.log_total || std::abs(fast.log_total - slow.log_total) < kTolerance);
     for (std::size_t j = 0; j < fast.posterior.size(); ++j)
       ASSERT_NEAR(fast.posterior[j], slow.posterior[j], kTolerance);
+  }
+}
+
+TEST(Reference, KnowsTheTransducersOfEqualLogits) {
+  for (const bool enumerate : {false, true}) {
+    // Each of the 10 paths has 6 arcs of probability 1/5.
+    const TransducerSequence plain{4, 5, {1, 2}, std::vector<double>(60)};
+    EXPECT_NEAR(truth_of(plain, {}, DType::float64, enumerate).loss.value, 6 * std::log(5) - std::log(10),
+                1e-13);
+    // From NeMo's tests.
+    const TransducerSequence timed{3, 7, {0}, std::vector<double>(42)};
+    const TransducerOptions options{.durations = {0, 1, 2}, .sigma = 0.05, .blank = 3};
+    EXPECT_NEAR(truth_of(timed, options, DType::float64, enumerate).loss.value, 4.155739, 1e-6);
   }
 }
 

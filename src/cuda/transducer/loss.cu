@@ -25,7 +25,8 @@ void take_scratch(TransducerPlan<C>& plan, Scratch& scratch, bool with_gradient)
   const int64_t ring_bytes = plan.most_positions * plan.ring_per_position() * int64_t{sizeof(Weight<double>)};
   take_together(scratch, array(plan.sequences, batch), array(plan.records, plan.rows, plan.topology.fields),
                 array(plan.shares, with_gradient ? plan.rows + batch : 0, plan.topology.arc_count),
-                array(plan.fast_ring, kSweepReduceBytes + ring_bytes <= kSharedBytes ? 0 : positions, plan.ring_per_position()),
+                array(plan.fast_ring, kSweepReduceBytes + ring_bytes <= kSharedBytes ? 0 : positions,
+                      plan.ring_per_position()),
                 array(plan.exact_weights, positions, ExactForward<C>::weights_per_position(plan.topology)));
 }
 
@@ -71,10 +72,11 @@ void queue_kernels(const KernelCall& call, const View& logits, const View* grad)
 }
 
 void transducer_loss(const KernelCall& call) {
-  with_contiguous_rows(call.context, call.inputs[kLogits], call.outputs.size() > 1 ? &call.outputs[1] : nullptr,
-                       [&](const View& logits, const View* grad) {
-                         with_floating_type(logits.dtype, [&]<class T>() { queue_kernels<T>(call, logits, grad); });
-                       });
+  with_contiguous_rows(
+      call.context, call.inputs[kLogits], call.outputs.size() > 1 ? &call.outputs[1] : nullptr,
+      [&](const View& logits, const View* grad) {
+        with_floating_type(logits.dtype, [&]<class T>() { queue_kernels<T>(call, logits, grad); });
+      });
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
-// What the transducer kernels share. They take the steps of rules/transducer/lattice.h, in order on one stream:
+// What the transducer kernels share. They take the steps of rules/transducer/lattice.h, in order on one
+// stream:
 //   check_sequences   finds each sequence's lengths and labels, and checks them
 //   measure_rows      reads the logits into records, a warp or less to a row
 //   solve_lattices    both sweeps and the losses, a block to a sequence and a thread to a position
@@ -46,7 +47,8 @@ struct TransducerPlan {
   C* records;
   /// Null without a gradient.
   double* shares;
-  /// A sequence's part of these two starts at `first_position`. The fast ring is null if it fits in shared memory.
+  /// A sequence's part of these two starts at `first_position`. The fast ring is null if it fits in shared
+  /// memory.
   Weight<double>* fast_ring;
   ExactWeight<C>* exact_weights;
 
@@ -61,7 +63,9 @@ struct TransducerPlan {
             shares != nullptr ? shares + (first_row + index) * topology.arc_count : nullptr};
   }
 
-  STERNWAY_HOST_DEVICE int64_t ring_per_position() const { return topology.ring_diagonals * topology.arc_count; }
+  STERNWAY_HOST_DEVICE int64_t ring_per_position() const {
+    return topology.ring_diagonals * topology.arc_count;
+  }
 };
 
 /// The shared memory that `solve_lattices` needs besides a ring.

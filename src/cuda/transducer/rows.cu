@@ -26,7 +26,8 @@ struct Row {
     is_node = frame < sequence.frames && position <= sequence.labels;
     if (!is_node || !sequence.is_valid) return;
     record = plan.sweep_of(index).record(frame, position);
-    if (position < sequence.labels) label = static_cast<int>(plan.targets.labels_of(index, sequence.labels_before)[position]);
+    if (position < sequence.labels)
+      label = static_cast<int>(plan.targets.labels_of(index, sequence.labels_before)[position]);
   }
 
   int member;
@@ -44,8 +45,8 @@ struct Row {
   int label = -1;
 };
 
-/// Stores the maximum of `count` logits and the sum of exp(logit - maximum), if `place` is not null. The whole
-/// warp must call it.
+/// Stores the maximum of `count` logits and the sum of exp(logit - maximum), if `place` is not null. The
+/// whole warp must call it.
 template <class T>
 __device__ void measure_softmax(const T* logits, int64_t count, int member, int group, Compute<T>* place) {
   using Rule = Softmax<T>;
@@ -58,7 +59,8 @@ __device__ void measure_softmax(const T* logits, int64_t count, int member, int 
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    measure_row(const __grid_constant__ TransducerPlan<Compute<T>> plan, const T* __restrict__ all_logits, int group) {
+    measure_row(const __grid_constant__ TransducerPlan<Compute<T>> plan, const T* __restrict__ all_logits,
+                int group) {
   using C = Compute<T>;
   const Row<C> row(plan, group);
   const T* const logits = all_logits + row.offset;
@@ -68,10 +70,12 @@ __global__ void __launch_bounds__(kThreads)
   if (plan.settings.from_logits) {
     measure_softmax(logits, classes, row.member, group, record != nullptr ? record + kTokenMax : nullptr);
     if (durations > 0)
-      measure_softmax(logits + classes, durations, row.member, group, record != nullptr ? record + kDurationMax : nullptr);
+      measure_softmax(logits + classes, durations, row.member, group,
+                      record != nullptr ? record + kDurationMax : nullptr);
   }
   if (record == nullptr) return;
-  for (int d = row.member; d < durations; d += group) record[kDurationLogits + d] = widen(logits[classes + d]);
+  for (int d = row.member; d < durations; d += group)
+    record[kDurationLogits + d] = widen(logits[classes + d]);
   if (row.member != 0) return;
   record[kBlankLogit] = widen(logits[plan.settings.blank]);
   record[kLabelLogit] = row.label < 0 ? -C{INFINITY} : widen(logits[row.label]);
@@ -89,14 +93,16 @@ __device__ void fill_row(T* grad, int64_t count, Compute<T> value, int member, i
   Packet<T> packet;
 #pragma unroll
   for (int i = 0; i < kN; ++i) packet.at[i] = narrow<T>(value);
-  for (int64_t at = member * kN - phase_of(grad); at < count; at += group * kN) store_packet(grad, at, count, packet);
+  for (int64_t at = member * kN - phase_of(grad); at < count; at += group * kN)
+    store_packet(grad, at, count, packet);
 }
 
 /// With b and e the posteriors of a node's blank and label arcs, the gradient by token logit v is
-/// (b + e) softmax(v), less b at the blank and e at the label. A thread writes only what it has read itself, so
-/// `grad` may be `logits`.
+/// (b + e) softmax(v), less b at the blank and e at the label. A thread writes only what it has read itself,
+/// so `grad` may be `logits`.
 template <class T, class C>
-__device__ void write_tokens(const LossSettings& settings, const Row<C>& row, int group, C scale, const T* logits, T* grad) {
+__device__ void write_tokens(const LossSettings& settings, const Row<C>& row, int group, C scale,
+                             const T* logits, T* grad) {
   constexpr int kN = kPerPacket<T>;
   const C blank = row.record[kBlankPosterior];
   const C label = row.record[kLabelPosterior] * static_cast<C>(settings.label_emphasis);
@@ -125,17 +131,19 @@ __device__ void write_tokens(const LossSettings& settings, const Row<C>& row, in
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
-    write_row(const __grid_constant__ TransducerPlan<Compute<T>> plan, const T* all_logits, T* all_grads, int group) {
+__global__ void __launch_bounds__(kThreads) write_row(const __grid_constant__ TransducerPlan<Compute<T>> plan,
+                                                      const T* all_logits, T* all_grads, int group) {
   using C = Compute<T>;
   const Row<C> row(plan, group);
   if (!row.exists) return;
   const TransducerSequence& sequence = plan.sequences[row.index];
   T* const grad = all_grads + plan.grads.grid_of(row.index, sequence.labels).offset(row.frame, row.position);
-  if (row.is_node && sequence.loss != sequence.loss) return fill_row(grad, plan.logits.width, C{NAN}, row.member, group);
+  if (row.is_node && sequence.loss != sequence.loss)
+    return fill_row(grad, plan.logits.width, C{NAN}, row.member, group);
   // Far from the likely paths a posterior underflows, and the logits need not be read.
-  const C posterior =
-      row.is_node && sequence.loss != INFINITY ? row.record[kBlankPosterior] + row.record[kLabelPosterior] : 0;
+  const C posterior = row.is_node && sequence.loss != INFINITY
+                          ? row.record[kBlankPosterior] + row.record[kLabelPosterior]
+                          : 0;
   if (posterior == 0) return fill_row(grad, plan.logits.width, C{0}, row.member, group);
 
   const T* const logits = all_logits + row.offset;
@@ -162,13 +170,15 @@ int group_for(int64_t classes) {
 template <class T>
 void measure_rows(const Context& context, const TransducerPlan<Compute<T>>& plan, const T* logits) {
   const int group = group_for<T>(plan.settings.classes);
-  launch(context, "the transducer's row kernel", measure_row<T>, {ceil_div(plan.rows, kThreads / group), kThreads}, plan, logits, group);
+  launch(context, "the transducer's row kernel", measure_row<T>,
+         {ceil_div(plan.rows, kThreads / group), kThreads}, plan, logits, group);
 }
 
 template <class T>
 void write_rows(const Context& context, const TransducerPlan<Compute<T>>& plan, const T* logits, T* grad) {
   const int group = group_for<T>(plan.settings.classes);
-  launch(context, "the transducer's gradient kernel", write_row<T>, {ceil_div(plan.rows, kThreads / group), kThreads}, plan, logits, grad, group);
+  launch(context, "the transducer's gradient kernel", write_row<T>,
+         {ceil_div(plan.rows, kThreads / group), kThreads}, plan, logits, grad, group);
 }
 
 template void measure_rows(const Context&, const TransducerPlan<float>&, const Float16*);

@@ -39,7 +39,8 @@ __global__ void __launch_bounds__(kThreads) check_sequence(const __grid_constant
 
 template <class C>
 void check_sequences(const Context& context, const TransducerPlan<C>& plan) {
-  launch(context, "the transducer's target kernel", check_sequence<C>, {plan.logits.batch, kThreads, 3 * kReduceBytes}, plan);
+  launch(context, "the transducer's target kernel", check_sequence<C>,
+         {plan.logits.batch, kThreads, 3 * kReduceBytes}, plan);
 }
 
 template void check_sequences(const Context&, const TransducerPlan<float>&);

@@ -32,7 +32,8 @@ class FastForward {
     for (int k = 0; k < topology.arc_count; ++k) {
       const Arc& arc = topology.arcs[k];
       Weight<double> carried = alpha * (arc.positions > 0 ? label : blank);
-      if (has_durations) carried = carried * factor(double{record[kDurationLogits + arc.duration]} - record[kDurationMax]);
+      if (has_durations)
+        carried = carried * factor(double{record[kDurationLogits + arc.duration]} - record[kDurationMax]);
       if (sweep_.leaves(t, u, arc)) ring_[sweep_.ring_index(t + arc.frames, u + arc.positions, k)] = carried;
     }
   }
@@ -62,7 +63,8 @@ class FastForward {
   __device__ Weight<double> gather_alpha(int64_t t, int64_t u, bool writes_shares = true) const {
     const Topology& topology = *sweep_.topology;
     const auto arriving = [&](int k) {
-      return sweep_.enters(t, u, topology.arcs[k]) ? ring_[sweep_.ring_index(t, u, k)] : Weight<double>::zero();
+      return sweep_.enters(t, u, topology.arcs[k]) ? ring_[sweep_.ring_index(t, u, k)]
+                                                   : Weight<double>::zero();
     };
     Weight<double> alpha = t + u == 0 ? Weight<double>::one() : Weight<double>::zero();
     for (int k = 0; k < topology.arc_count; ++k) alpha = alpha + arriving(k);
@@ -70,7 +72,8 @@ class FastForward {
     const double inverse = 1 / alpha.mantissa;
     for (int k = 0; k < topology.arc_count; ++k) {
       const Weight<double> part = arriving(k);
-      sweep_.shares_into(t, u)[k] = part.mantissa * Weight<double>::power_of_two(part.exponent - alpha.exponent) * inverse;
+      sweep_.shares_into(t, u)[k] =
+          part.mantissa * Weight<double>::power_of_two(part.exponent - alpha.exponent) * inverse;
     }
     return alpha;
   }
@@ -85,7 +88,8 @@ class FastForward {
 /// Calls `visit(t, u)` for the nodes of a diagonal, and waits for all of them.
 template <class C, class Visit>
 __device__ void for_each_node(const NodeSweep<C>& sweep, int64_t diagonal, const Visit& visit) {
-  for (int64_t u = sweep.first_position(diagonal) + thread_index(); u <= sweep.last_position(diagonal); u += block_threads())
+  for (int64_t u = sweep.first_position(diagonal) + thread_index(); u <= sweep.last_position(diagonal);
+       u += block_threads())
     visit(diagonal - u, u);
   __syncthreads();
 }
@@ -94,16 +98,18 @@ __device__ void for_each_node(const NodeSweep<C>& sweep, int64_t diagonal, const
 template <class C>
 __device__ double solve(const TransducerPlan<C>& plan, const NodeSweep<C>& sweep) {
   const int64_t first_position = plan.first_position(block_index());
-  FastForward<C> fast(sweep, plan.fast_ring != nullptr
-                                 ? plan.fast_ring + first_position * plan.ring_per_position()
-                                 : reinterpret_cast<Weight<double>*>(block_memory<char>() + kSweepReduceBytes));
+  FastForward<C> fast(sweep,
+                      plan.fast_ring != nullptr
+                          ? plan.fast_ring + first_position * plan.ring_per_position()
+                          : reinterpret_cast<Weight<double>*>(block_memory<char>() + kSweepReduceBytes));
   for (int64_t diagonal = 0; diagonal < sweep.diagonals(); ++diagonal)
     for_each_node(sweep, diagonal, [&](int64_t t, int64_t u) { fast.visit(t, u); });
   const FastLoss result = fast_loss_of(fast.finish(), sweep.diagonals());
 
   double loss = result.loss;
   if (result.needs_exact_route) {
-    const ExactForward<C> exact(sweep, plan.exact_weights + first_position * ExactForward<C>::weights_per_position(plan.topology));
+    const ExactForward<C> exact(
+        sweep, plan.exact_weights + first_position * ExactForward<C>::weights_per_position(plan.topology));
     for (int64_t diagonal = 0; diagonal < sweep.diagonals(); ++diagonal)
       for_each_node(sweep, diagonal, [&](int64_t t, int64_t u) { exact.visit(t, u); });
     if (thread_index() == 0) loss = exact.finish();
@@ -116,7 +122,8 @@ __device__ double solve(const TransducerPlan<C>& plan, const NodeSweep<C>& sweep
 }
 
 template <class C>
-__global__ void __launch_bounds__(kMostThreads) solve_lattice(const __grid_constant__ TransducerPlan<C> plan) {
+__global__ void __launch_bounds__(kMostThreads)
+    solve_lattice(const __grid_constant__ TransducerPlan<C> plan) {
   const int64_t index = block_index();
   TransducerSequence& sequence = plan.sequences[index];
   double loss = NAN;
@@ -129,7 +136,8 @@ __global__ void __launch_bounds__(kMostThreads) solve_lattice(const __grid_const
 }
 
 template <class C>
-__global__ void __launch_bounds__(kMostThreads) reduce_losses(const __grid_constant__ TransducerPlan<C> plan) {
+__global__ void __launch_bounds__(kMostThreads)
+    reduce_losses(const __grid_constant__ TransducerPlan<C> plan) {
   double sum = 0;
   for (int64_t index = thread_index(); index < plan.logits.batch; index += kMostThreads)
     sum += plan.settings.reported(plan.sequences[index].loss) * plan.settings.weight;
@@ -147,7 +155,8 @@ void solve_lattices(const Context& context, const TransducerPlan<C>& plan) {
                   .shared_bytes = kSweepReduceBytes + ring * int64_t{sizeof(Weight<double>)}};
   launch(context, "the transducer's lattice kernel", solve_lattice<C>, grid, plan);
   if (plan.settings.reduction != Reduction::none)
-    launch(context, "the transducer's reduction kernel", reduce_losses<C>, {1, kMostThreads, kReduceBytes}, plan);
+    launch(context, "the transducer's reduction kernel", reduce_losses<C>, {1, kMostThreads, kReduceBytes},
+           plan);
 }
 
 template void solve_lattices(const Context&, const TransducerPlan<float>&);

@@ -95,14 +95,14 @@ inline NodeLayout node_layout_of(const View& logits) {
 /// For sequences of at most `frames`.
 inline Topology topology_of(const TransducerOptions& options, int64_t frames) {
   const auto durations = static_cast<int>(options.durations.size());
-  Topology topology{.arcs = {{.frames = 1, .positions = 0, .duration = 0},
-                             {.frames = 0, .positions = 1, .duration = 0}},
-                    .arc_count = durations == 0 ? 2 : 0,
-                    .durations = durations,
-                    .fields = durations == 0 ? kRnntFields : kDurationLogits + durations,
-                    .ring_diagonals = 2,
-                    .sigma = options.sigma,
-                    .delay_penalty = options.delay_penalty};
+  Topology topology{
+      .arcs = {{.frames = 1, .positions = 0, .duration = 0}, {.frames = 0, .positions = 1, .duration = 0}},
+      .arc_count = durations == 0 ? 2 : 0,
+      .durations = durations,
+      .fields = durations == 0 ? kRnntFields : kDurationLogits + durations,
+      .ring_diagonals = 2,
+      .sigma = options.sigma,
+      .delay_penalty = options.delay_penalty};
   for (const int positions : {0, 1}) {
     for (int duration = 0; duration < durations; ++duration) {
       // An arc that is longer than every sequence lands nowhere, whatever its length.
@@ -138,7 +138,9 @@ struct LossSettings {
     return static_cast<C>(loss) == INFINITY ? INFINITY : loss;
   }
 
-  STERNWAY_HOST_DEVICE double reported(double loss) const { return zero_infinity && loss == INFINITY ? 0 : loss; }
+  STERNWAY_HOST_DEVICE double reported(double loss) const {
+    return zero_infinity && loss == INFINITY ? 0 : loss;
+  }
 };
 
 inline LossSettings loss_settings_of(const TransducerOptions& options, const NodeLayout& nodes) {
@@ -149,7 +151,9 @@ inline LossSettings loss_settings_of(const TransducerOptions& options, const Nod
           .from_logits = options.from_logits,
           .zero_infinity = options.zero_infinity,
           .is_nonnegative = options.from_logits && options.delay_penalty == 0 && options.sigma >= 0,
-          .weight = options.reduction == Reduction::mean ? 1 / static_cast<double>(std::max<int64_t>(nodes.batch, 1)) : 1,
+          .weight = options.reduction == Reduction::mean
+                        ? 1 / static_cast<double>(std::max<int64_t>(nodes.batch, 1))
+                        : 1,
           .label_emphasis = 1 + options.fastemit_lambda,
           .clamp = options.clamp.value_or(INFINITY)};
 }
@@ -172,7 +176,8 @@ STERNWAY_HOST_DEVICE inline FastLoss fast_loss_of(const ForwardSummary& summary,
   const double rise = arcs * (2 * summary.highest * kLog2E + 7);
   const double fall = arcs * (-2 * summary.lowest * kLog2E + 62);
   const auto clears = [=](double exponent) {
-    return rise < -kEmissionFloor && clears_floors(static_cast<int64_t>(fmax(exponent - rise, double{kStateFloor})), diagonals);
+    return rise < -kEmissionFloor &&
+           clears_floors(static_cast<int64_t>(fmax(exponent - rise, double{kStateFloor})), diagonals);
   };
   const auto exponent = static_cast<double>(summary.exponent);
   if (clears(exponent)) return {-(log(summary.mantissa) + exponent * kLn2), false};

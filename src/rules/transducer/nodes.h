@@ -131,7 +131,8 @@ class ExactForward {
     typename Weight::Sum sum{t + u == 0 ? 1.0 : 0.0, alpha.power, 0};
     for (int k = 0; k < topology.arc_count; ++k) {
       sum.share = 0;
-      if (sweep_.enters(t, u, topology.arcs[k])) sum = Weight::add(sum, ring_[sweep_.ring_index(t, u, k)].as_sum());
+      if (sweep_.enters(t, u, topology.arcs[k]))
+        sum = Weight::add(sum, ring_[sweep_.ring_index(t, u, k)].as_sum());
       if (shares != nullptr) shares[k] = sum.share;
     }
     alpha.set_to_product(sum, alpha);
