@@ -1,6 +1,7 @@
 # Each target first installs what it lacks: Debian packages with apt, Python packages into $(VENV).
 #
 #   make run [DATA=DIR]  train the digit recogniser on DIR, or on synthetic speech; ARGS go to it
+#   make transducer [DATA=DIR]  the same for the PyTorch transducer, with step times beside torchaudio's
 #   make test            build everything, then run the Python, framework and C++ tests
 #   make quick           only the library's C++ tests, with no CUDA, Python or examples
 #   make sanitize        the C++ tests and a short fuzzing run, built by Clang with AddressSanitizer and UBSan
@@ -30,7 +31,7 @@ EXAMPLE_PACKAGES := pkg-config libcli11-dev libespeak-ng-dev libfftw3-dev libope
 CXX_TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev libboost-context-dev qemu-user
 OPENCL_PACKAGES := ocl-icd-opencl-dev pocl-opencl-icd
 PYTHON_PACKAGES := python3-dev python3-venv
-PYTHON_TEST_PACKAGES := binutils clang fonts-wqy-microhei pocketsphinx-testdata
+PYTHON_TEST_PACKAGES := binutils clang espeak-ng fonts-wqy-microhei pocketsphinx-testdata
 CLANG_PACKAGES := clang libclang-rt-dev llvm
 
 BIN := $(abspath $(VENV))/bin
@@ -53,7 +54,7 @@ export CUDAARCHS ?= 90-real
 endif
 
 .PHONY: help run test quick sanitize races neon fuzz api stub lint format bench package-check gpu-check clean
-.PHONY: test-python test-cxx
+.PHONY: test-python test-cxx transducer
 .PHONY: opencl plugin-check bench-page configure build build-run configure-address python-build-tools python-test-tools
 MAKEFLAGS += --no-print-directory
 
@@ -67,6 +68,14 @@ build-run:
 
 run: build-run
 	build-run/examples/digits/digits $(if $(DATA),"$(patsubst ~/%,$(HOME)/%,$(DATA))") $(ARGS)
+
+transducer: python-build-tools
+	@$(APT) $(BUILD_PACKAGES) espeak-ng
+	@$(PIP) transducer
+	@$(CONFIGURE) -B build-python -DSTERNWAY_CUDA=OFF -DSTERNWAY_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
+	cmake --build build-python -j $(JOBS) --target sternway_python
+	PYTHONPATH=$(CURDIR)/build-python/python $(BIN)/python examples/transducer/train.py \
+	  $(if $(DATA),"$(patsubst ~/%,$(HOME)/%,$(DATA))") $(ARGS)
 
 python-build-tools:
 	@$(APT) $(PYTHON_PACKAGES)
@@ -185,4 +194,4 @@ gpu-check:
 	scripts/gpu-check.sh
 
 clean:
-	rm -rf build build-address build-gpu build-neon build-opencl build-quick build-run build-thread
+	rm -rf build build-address build-gpu build-neon build-opencl build-python build-quick build-run build-thread

@@ -30,7 +30,7 @@ VERSIONS = {
     "jax": "JAX",
     "optax": "optax",
     "paddlepaddle": "Paddle",
-    **{name: name for name in ("oneDNN", "torchaudio", "pyctcdecode", "flashlight-text")},
+    **{name: name for name in ("oneDNN", "torchaudio", "transformers", "pyctcdecode", "flashlight-text")},
 }
 
 
@@ -246,6 +246,8 @@ BLOCKS: dict[str, Callable[[Source], str]] = {
     "ctc-variants": ctc_variants,
     "ctc-second-thread": ctc_second_thread,
     "ctc-accuracy": ctc_accuracy,
+    "transducer": partial(whole_part, part="transducer"),
+    "transducer-second-thread": partial(whole_part, part="transducer-2"),
     "frameworks": frameworks,
     "operators": partial(operators, part="operators"),
     "operators-two-threads": partial(operators, part="operators-2"),

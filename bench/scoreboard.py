@@ -31,6 +31,8 @@ class Part:
 PARTS = [
     Part("ctc"),
     Part("ctc", threads=2),
+    Part("transducer"),
+    Part("transducer", threads=2),
     Part("operators"),
     Part("operators", threads=2),
     Part("tiny"),
