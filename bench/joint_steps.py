@@ -24,7 +24,14 @@ class JointSteps:
         lengths: Each sequence's U, if they differ.
     """
 
-    def __init__(self, shape: Sequence[int], width: int, sharp: bool = False, device: str = "cpu", lengths: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        shape: Sequence[int],
+        width: int,
+        sharp: bool = False,
+        device: str = "cpu",
+        lengths: Tensor | None = None,
+    ) -> None:
         batch, frames, labels, classes = shape
         torch.manual_seed(0)
         joiner = Joiner(width, classes)
@@ -42,27 +49,38 @@ class JointSteps:
         return self._with_gradients(sternway.torch.joint_rnnt_loss(*inputs, blank=0, reduction="sum"))
 
     def plain(self) -> list[Tensor]:
-        return self._with_gradients(sternway.torch.rnnt_loss(self._logits(), *self._labels, blank=0, reduction="sum"))
+        return self._with_gradients(
+            sternway.torch.rnnt_loss(self._logits(), *self._labels, blank=0, reduction="sum")
+        )
 
     def torchaudio(self) -> list[Tensor]:
         from torchaudio.functional import rnnt_loss
 
-        return self._with_gradients(rnnt_loss(self._logits(), *self._labels, blank=0, reduction="none").float().sum())
+        return self._with_gradients(
+            rnnt_loss(self._logits(), *self._labels, blank=0, reduction="none").float().sum()
+        )
 
     def share_of_nodes(self) -> float:
         """Of all nodes, those on which the joint loss runs the joiner's backward pass."""
         counts = []
-        with self._joiner.register_forward_hook(lambda _, __, logits: counts.append(logits[..., 0].numel() * logits.requires_grad)):
+        with self._joiner.register_forward_hook(
+            lambda _, __, logits: counts.append(logits[..., 0].numel() * logits.requires_grad)
+        ):
             self.joint()
         return float(sum(counts) / (self._encoded.shape[:2].numel() * self._predicted.shape[1]))
 
     @staticmethod
     def require_close(what: str, actual: list[Tensor], expected: list[Tensor], tolerance: float) -> float:
         """Gives the largest relative error in norm, or ends the run if it is over `tolerance`."""
-        errors = [(got - wanted).double().norm() / wanted.double().norm() for got, wanted in zip(actual, expected, strict=True)]
+        errors = [
+            (got - wanted).double().norm() / wanted.double().norm()
+            for got, wanted in zip(actual, expected, strict=True)
+        ]
         error = torch.stack(errors).max().item()
         if not error <= tolerance:
-            raise SystemExit(f"{what} is off by {error:.3g} in norm, but may be off by at most {tolerance:.3g}")
+            raise SystemExit(
+                f"{what} is off by {error:.3g} in norm, but may be off by at most {tolerance:.3g}"
+            )
         return error
 
     def _logits(self) -> Tensor:
@@ -70,7 +88,10 @@ class JointSteps:
         return logits
 
     def _with_gradients(self, loss: Tensor) -> list[Tensor]:
-        return [loss.detach(), *torch.autograd.grad(loss, [self._encoded, self._predicted, *self._joiner.parameters()])]
+        return [
+            loss.detach(),
+            *torch.autograd.grad(loss, [self._encoded, self._predicted, *self._joiner.parameters()]),
+        ]
 
 
 @torch.no_grad()

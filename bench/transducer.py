@@ -35,7 +35,13 @@ class Case(NamedTuple):
         return ", ".join(map(str, self))
 
 
-RNNT_CASES = [Case(8, 150, 40, 28), Case(4, 400, 90, 500), Case(4, 235, 70, 1025), Case(2, 150, 20, 5000), Case(5, 173, 33, 131)]
+RNNT_CASES = [
+    Case(8, 150, 40, 28),
+    Case(4, 400, 90, 500),
+    Case(4, 235, 70, 1025),
+    Case(2, 150, 20, 5000),
+    Case(5, 173, 33, 131),
+]
 TDT_CASES = [Case(8, 150, 40, 28), Case(2, 235, 70, 1025)]
 THREADED_CASES = [*RNNT_CASES, *(case._replace(batch=1) for case in RNNT_CASES)]
 JOINT_CASES = [Case(1, 400, 90, 500), Case(8, 150, 40, 28)]
@@ -90,10 +96,14 @@ def race(case: Case, loss: Any, logits: Any, peers: dict[str, harness.Call], opt
         truth = loss(logits.astype(np.float64), *random_labels(case))
         for name, answer in answers.items():
             for part, got, expected in zip(("loss", "gradient"), answer, truth, strict=True):
-                harness.require_close(f"{case}: {name}'s {part}", got, expected, PEER_BOUND if name in peers else GRADIENT_BOUND)
+                harness.require_close(
+                    f"{case}: {name}'s {part}", got, expected, PEER_BOUND if name in peers else GRADIENT_BOUND
+                )
 
     # A peer's call can take half a minute, so a case that outlasts `options.seconds` has one round.
-    times = harness.measure({"sternway": ours, **peers}, dataclasses.replace(options, rounds=1), check, before_turn=harness.settle)
+    times = harness.measure(
+        {"sternway": ours, **peers}, dataclasses.replace(options, rounds=1), check, before_turn=harness.settle
+    )
     rows = {"loss": ours, "rows": lambda: sw.logsumexp_grad(logits, sw.logsumexp(logits, -1), upstream, -1)}
     own = harness.measure(rows, dataclasses.replace(options, seconds=4 * options.seconds), lambda _: None)
     return {
@@ -116,7 +126,9 @@ def rnnt_row(case: Case, options: harness.Options) -> Row:
     lead = LEAD_GOAL if case.classes >= LARGE_ALPHABET else SMALL_ALPHABET_LEAD_GOAL
     row["goal"] = Goal(f"{lead}x the peers", row["times faster"] / lead)
     if case.classes >= LARGE_ALPHABET:
-        row["row goal"] = Goal(f"{ROW_WORK_GOAL}x logsumexp's time", ROW_WORK_GOAL / row["times logsumexp's time"])
+        row["row goal"] = Goal(
+            f"{ROW_WORK_GOAL}x logsumexp's time", ROW_WORK_GOAL / row["times logsumexp's time"]
+        )
     return row
 
 
@@ -124,7 +136,14 @@ def tdt_row(case: Case, options: harness.Options) -> Row:
     from transformers.loss.loss_tdt import tdt_loss
 
     def theirs(logits: Any, *labels: Any, reduction: str) -> Any:
-        return tdt_loss(logits[..., : case.classes], logits[..., case.classes :], *labels, 0, DURATIONS, reduction=reduction)
+        return tdt_loss(
+            logits[..., : case.classes],
+            logits[..., case.classes :],
+            *labels,
+            0,
+            DURATIONS,
+            reduction=reduction,
+        )
 
     logits = random_logits(case, len(DURATIONS))
     peers = {"transformers": with_torch(theirs, logits, random_labels(case))}
@@ -140,21 +159,37 @@ def thread_row(case: Case, options: harness.Options) -> Row:
             harness.require_close(f"{case}: the result on two threads", two, one, 0)
 
     longer = dataclasses.replace(options, seconds=4 * options.seconds)
-    times = harness.measure(dict.fromkeys(threads, call), longer, check, before_turn=lambda name: sw.set_num_threads(threads[name]))
+    times = harness.measure(
+        dict.fromkeys(threads, call),
+        longer,
+        check,
+        before_turn=lambda name: sw.set_num_threads(threads[name]),
+    )
     gain = times["one thread"].median / times["two threads"].median
-    return {SHAPE: str(case), **times, "speed-up": gain, "goal": Goal(f"{TWO_THREAD_GOAL}x one thread", gain / TWO_THREAD_GOAL)}
+    return {
+        SHAPE: str(case),
+        **times,
+        "speed-up": gain,
+        "goal": Goal(f"{TWO_THREAD_GOAL}x one thread", gain / TWO_THREAD_GOAL),
+    }
 
 
 def joint_row(case: Case, posteriors: str, options: harness.Options) -> Row:
     from joint_steps import JointSteps
 
     steps = JointSteps(case, JOINER_WIDTH, sharp=posteriors == "sharp")
-    calls = {"joint loss": steps.joint, "joiner and torchaudio": steps.torchaudio, "joiner and rnnt_loss": steps.plain}
+    calls = {
+        "joint loss": steps.joint,
+        "joiner and torchaudio": steps.torchaudio,
+        "joiner and rnnt_loss": steps.plain,
+    }
     row: Row = {SHAPE: str(case), "posteriors": posteriors}
 
     def check(answers: dict[str, Any]) -> None:
         truth = answers["joiner and rnnt_loss"]
-        row["gradient error"] = steps.require_close(f"{case}: the joint loss", answers["joint loss"], truth, GRADIENT_BOUND)
+        row["gradient error"] = steps.require_close(
+            f"{case}: the joint loss", answers["joint loss"], truth, GRADIENT_BOUND
+        )
         steps.require_close(f"{case}: torchaudio", answers["joiner and torchaudio"], truth, PEER_BOUND)
 
     times = harness.measure(calls, options, check, before_turn=harness.settle)
@@ -176,7 +211,12 @@ def memory_row(case: Case) -> Row:
     steps.joint()
     logits = 4 * case.batch * case.frames * (case.labels + 1) * case.classes
     goal = Goal(f"{JOINT_MEMORY_GOAL / 1e6:.0f} MB", JOINT_MEMORY_GOAL / growth())
-    return {SHAPE: str(case), "the logits alone, MB": logits / 1e6, "joint loss, MB": growth() / 1e6, "goal": goal}
+    return {
+        SHAPE: str(case),
+        "the logits alone, MB": logits / 1e6,
+        "joint loss, MB": growth() / 1e6,
+        "goal": goal,
+    }
 
 
 def main() -> None:
@@ -198,16 +238,36 @@ def main() -> None:
         sternway=sw.__version__,
     )
     if options.threads > 1:
-        report.table("second thread", (thread_row(case, options) for case in selected("threads", THREADED_CASES)), "RNN-T loss plus gradient, with the same bits on two threads as on one.")
+        report.table(
+            "second thread",
+            (thread_row(case, options) for case in selected("threads", THREADED_CASES)),
+            "RNN-T loss plus gradient, with the same bits on two threads as on one.",
+        )
         return
-    report.table("RNN-T", (rnnt_row(case, options) for case in selected("rnnt", RNNT_CASES)), "Loss plus gradient. Paddle's time includes the log_softmax that it needs.")
-    report.table("TDT", (tdt_row(case, options) for case in selected("tdt", TDT_CASES)), f"Loss plus gradient, with durations {DURATIONS}.")
+    report.table(
+        "RNN-T",
+        (rnnt_row(case, options) for case in selected("rnnt", RNNT_CASES)),
+        "Loss plus gradient. Paddle's time includes the log_softmax that it needs.",
+    )
+    report.table(
+        "TDT",
+        (tdt_row(case, options) for case in selected("tdt", TDT_CASES)),
+        f"Loss plus gradient, with durations {DURATIONS}.",
+    )
     report.table(
         "joint",
-        (joint_row(case, posteriors, options) for case in selected("joint", JOINT_CASES) for posteriors in JOINT_GOALS),
+        (
+            joint_row(case, posteriors, options)
+            for case in selected("joint", JOINT_CASES)
+            for posteriors in JOINT_GOALS
+        ),
         f"Forward and backward of the joiner Linear(tanh(e + p)) of width {JOINER_WIDTH}, and of the loss.",
     )
-    report.table("joint memory", map(memory_row, selected("memory", [MEMORY_CASE])), "What one forward and backward pass adds to the peak resident memory.")
+    report.table(
+        "joint memory",
+        map(memory_row, selected("memory", [MEMORY_CASE])),
+        "What one forward and backward pass adds to the peak resident memory.",
+    )
 
 
 if __name__ == "__main__":

@@ -64,7 +64,9 @@ def compare(title: str, model: Transducer, losses: Mapping[str, Loss], batches: 
         for trial in trials.values():
             trial.step(batch)
     with torch.no_grad():
-        nodes = sum(model.eval().encode(each)[0].shape[:2].numel() * (each.targets.shape[1] + 1) for each in batches)
+        nodes = sum(
+            model.eval().encode(each)[0].shape[:2].numel() * (each.targets.shape[1] + 1) for each in batches
+        )
     print(f"\n{title:24}{'loss':>10}{'step':>10}{'peak memory':>14}{'nodes in backward':>20}")
     for name, trial in trials.items():
         share = trial.differentiated_nodes / nodes

@@ -23,7 +23,9 @@ class Joiner(nn.Module):
 
 
 def _convolution(inputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
-    return nn.Sequential(nn.Conv1d(inputs, WIDTH, 5, stride, 2 * dilation, dilation), nn.BatchNorm1d(WIDTH), nn.ReLU())
+    return nn.Sequential(
+        nn.Conv1d(inputs, WIDTH, 5, stride, 2 * dilation, dilation), nn.BatchNorm1d(WIDTH), nn.ReLU()
+    )
 
 
 class Transducer(nn.Module):
@@ -46,7 +48,9 @@ class Transducer(nn.Module):
 
     def predict(self, targets: Tensor) -> Tensor:
         """[B, U+1, JOINER_WIDTH]: position u has seen the letters before u."""
-        predicted: Tensor = self.predictor(nn.functional.pad(targets, (CONTEXT, 0), value=BLANK).unfold(1, CONTEXT, 1))
+        predicted: Tensor = self.predictor(
+            nn.functional.pad(targets, (CONTEXT, 0), value=BLANK).unfold(1, CONTEXT, 1)
+        )
         return predicted
 
     @torch.no_grad()

@@ -20,7 +20,9 @@ BATCH_SIZE, MOST_WORDS = 16, 8
 
 def joint_loss(model: Transducer, batch: Batch) -> Tensor:
     (encoded, frames), predicted = model.encode(batch), model.predict(batch.targets)
-    return sternway.torch.joint_rnnt_loss(encoded, predicted, model.joiner, batch.targets, frames, batch.labels, blank=BLANK)
+    return sternway.torch.joint_rnnt_loss(
+        encoded, predicted, model.joiner, batch.targets, frames, batch.labels, blank=BLANK
+    )
 
 
 def torchaudio_loss(model: Transducer, batch: Batch) -> Tensor:
@@ -59,7 +61,9 @@ def word_error_rate(model: Transducer, batches: list[Batch]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="a folder of recordings; without it, synthetic speech")
+    parser.add_argument(
+        "data", nargs="?", type=Path, help="a folder of recordings; without it, synthetic speech"
+    )
     parser.add_argument("--steps", type=int, default=800, help="training steps")
     parser.add_argument("--timed-steps", type=int, default=10, help="steps with each loss in a comparison")
     parser.add_argument("--seed", type=int, default=0)
@@ -75,7 +79,9 @@ def main() -> None:
 
     model = Transducer()
     losses = {"joiner and torchaudio": torchaudio_loss, "joint_rnnt_loss": joint_loss}
-    batches = [speech.training_batch(training, BATCH_SIZE, MOST_WORDS, rng) for _ in range(options.timed_steps)]
+    batches = [
+        speech.training_batch(training, BATCH_SIZE, MOST_WORDS, rng) for _ in range(options.timed_steps)
+    ]
     compare("Before training", model, losses, batches)
     train(model, training, options.steps, rng)
     compare("After training", model, losses, batches)

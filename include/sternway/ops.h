@@ -115,16 +115,26 @@ Tensor ctc_loss_grad(const Tensor& saved_grad, const Tensor& loss_grad, const Te
                      const CtcGradOptions& options = {}, const Tensor& out = {});
 
 /// The RNN-T loss of each target. `logits` is [B, T, U+1, V], or ragged with the T * (U+1) rows of each
-/// sequence packed. Targets, lengths and the loss are as for `ctc_loss`. Padding is never read. A sequence with no path has loss +inf and gradient 0;
-/// one with NaN, +inf or a row of -inf among its logits has NaN for both.
-Tensor rnnt_loss(const Tensor& logits, const Tensor& targets, const Tensor& input_lengths = {}, const Tensor& target_lengths = {}, const TransducerOptions& options = {}, const Tensor& out = {});
+/// sequence packed. Targets, lengths and the loss are as for `ctc_loss`. Padding is never read. A sequence
+/// with no path has loss +inf and gradient 0; one with NaN, +inf or a row of -inf among its logits has NaN
+/// for both.
+Tensor rnnt_loss(const Tensor& logits, const Tensor& targets, const Tensor& input_lengths = {},
+                 const Tensor& target_lengths = {}, const TransducerOptions& options = {},
+                 const Tensor& out = {});
 
-/// `rnnt_loss` and its gradient, as `ctc_loss_and_grad`. `out.grad` may be `logits`, and then takes no more memory.
-LossAndGrad rnnt_loss_and_grad(const Tensor& logits, const Tensor& targets, const Tensor& input_lengths = {}, const Tensor& target_lengths = {}, const TransducerOptions& options = {}, const LossAndGrad& out = {}, const Tensor& loss_grad = {});
+/// `rnnt_loss` and its gradient, as `ctc_loss_and_grad`. `out.grad` may be `logits`, and then takes no more
+/// memory.
+LossAndGrad rnnt_loss_and_grad(const Tensor& logits, const Tensor& targets, const Tensor& input_lengths = {},
+                               const Tensor& target_lengths = {}, const TransducerOptions& options = {},
+                               const LossAndGrad& out = {}, const Tensor& loss_grad = {});
 
-/// The loss of a token-and-duration transducer. It is `rnnt_loss` but for the rows, which hold V token logits and then one for each of `options.durations`.
-Tensor tdt_loss(const Tensor& logits, const Tensor& targets, const Tensor& input_lengths, const Tensor& target_lengths, const TransducerOptions& options, const Tensor& out = {});
+/// The loss of a token-and-duration transducer. It is `rnnt_loss` but for the rows, which hold V token logits
+/// and then one for each of `options.durations`.
+Tensor tdt_loss(const Tensor& logits, const Tensor& targets, const Tensor& input_lengths,
+                const Tensor& target_lengths, const TransducerOptions& options, const Tensor& out = {});
 
-LossAndGrad tdt_loss_and_grad(const Tensor& logits, const Tensor& targets, const Tensor& input_lengths, const Tensor& target_lengths, const TransducerOptions& options, const LossAndGrad& out = {}, const Tensor& loss_grad = {});
+LossAndGrad tdt_loss_and_grad(const Tensor& logits, const Tensor& targets, const Tensor& input_lengths,
+                              const Tensor& target_lengths, const TransducerOptions& options,
+                              const LossAndGrad& out = {}, const Tensor& loss_grad = {});
 
 }  // namespace sternway

@@ -98,8 +98,9 @@ nb::object attribute_object(const AttributeRule& rule, AttributeSlot slot) {
 const char* attribute_annotation(const AttributeRule& rule, AttributeSlot slot) {
   // In the order of `AttributeSlot`.
   static constexpr std::array kAnnotations{
-      "bool", "int",   "int",           "float",         "float",  "Any",
-      "str",  "_Axes", "Sequence[int]", "Sequence[int]", "_Array", "Sequence[bool] | None", "float | None"};
+      "bool",        "int",   "int",           "float",         "float",  "Any",
+      "str",         "_Axes", "Sequence[int]", "Sequence[int]", "_Array", "Sequence[bool] | None",
+      "float | None"};
   static_assert(kAnnotations.size() == std::variant_size_v<AttributeSlot>);
   return rule.may_be_array ? "_Array" : kAnnotations[slot.index()];
 }

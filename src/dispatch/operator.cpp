@@ -128,7 +128,8 @@ void check_outs_apart(std::string_view op, std::span<const Tensor> outs, Device 
                        target.storage->allocator != nullptr;
     if (apart || !may_overlap(source->view, target.view)) continue;
     const InputRule& rule = rule_at(op.inputs, i);
-    if (!rule.shape_only && !(rule.in_place && index == rule.in_place_output && same_elements(source->view, target.view)))
+    if (!rule.shape_only &&
+        !(rule.in_place && index == rule.in_place_output && same_elements(source->view, target.view)))
       return true;
   }
   return false;

@@ -83,7 +83,8 @@ LossAndGrad ctc_loss_and_grad(const Tensor& logits, const Tensor& targets, const
                               const Tensor& target_lengths, const CtcOptions& options, const LossAndGrad& out,
                               const Tensor& loss_grad) {
   static const Operator op = find_operator("ctc_loss_and_grad");
-  return apply_with_gradient(op, {logits, targets, input_lengths, target_lengths, loss_grad}, Attributes(options), out);
+  return apply_with_gradient(op, {logits, targets, input_lengths, target_lengths, loss_grad},
+                             Attributes(options), out);
 }
 
 Tensor ctc_loss_grad(const Tensor& saved_grad, const Tensor& loss_grad, const Tensor& input_lengths,

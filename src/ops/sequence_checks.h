@@ -12,7 +12,8 @@ namespace sternway {
 /// Values on an accelerator cannot be checked without a wait; the kernel checks those.
 inline bool readable(const Tensor& tensor) { return !tensor.defined() || tensor.device() == kCpu; }
 
-/// Checks that `lengths`, if defined, holds one for each of the `batch` sequences of `owner`, from 0 to `longest`.
+/// Checks that `lengths`, if defined, holds one for each of the `batch` sequences of `owner`, from 0 to
+/// `longest`.
 void check_lengths(std::string_view op, const char* name, const Tensor& lengths, const char* owner_name,
                    const Tensor& owner, int64_t batch, int64_t longest);
 

@@ -30,7 +30,8 @@ inline OutputSpec checked_loss(std::string_view op, Reduction reduction, int64_t
   return {reduction == Reduction::none ? Dims{batch} : Dims{}, compute_dtype(scores)};
 }
 
-inline void check_loss_grad(std::string_view op, const Tensor& loss_grad, const Dims& loss_shape, DType scores) {
+inline void check_loss_grad(std::string_view op, const Tensor& loss_grad, const Dims& loss_shape,
+                            DType scores) {
   if (loss_grad.layout() != Layout::dense || (loss_grad.rank() != 0 && loss_grad.shape() != loss_shape)) {
     fail(op, "loss_grad is ", loss_grad.layout(), " with shape ", loss_grad.shape(),
          ", but must be dense, and 0-D or of the loss's shape ", loss_shape);
@@ -59,9 +60,9 @@ OperatorDefinition with_gradient_output(OperatorDefinition definition) {
   return definition;
 }
 
-/// The gradient rule of both operators. It computes the gradient again with the upstream one inside it, rather than
-/// saving and scaling it: that keeps no tensor of the scores' size alive, makes one pass fewer over them, and lets
-/// loss scaling lift a half-precision gradient before it is rounded.
+/// The gradient rule of both operators. It computes the gradient again with the upstream one inside it,
+/// rather than saving and scaling it: that keeps no tensor of the scores' size alive, makes one pass fewer
+/// over them, and lets loss scaling lift a half-precision gradient before it is rounded.
 template <class Options, auto LossAndGradFunction>
 void recomputed_gradient(const Backward& call) {
   if (call.output_grads.size() > 1 && call.output_grads[1].defined())

@@ -49,14 +49,26 @@ def test_options_against_the_recursion(seed):
     durations = DURATIONS[seed % len(DURATIONS)]
     dtype, tolerance = [("float64", 1e-11), ("float32", 1e-5)][seed % 2]
     logits, target = sequence(*rng.integers([1, 0, 2], [30, 20, 80]), durations, seed, dtype)
-    options = {"fastemit_lambda": 0.3, "delay_penalty": 0.2, "clamp": 0.1, "sigma": 0.05, "from_logits": False}
+    options = {
+        "fastemit_lambda": 0.3,
+        "delay_penalty": 0.2,
+        "clamp": 0.1,
+        "sigma": 0.05,
+        "from_logits": False,
+    }
     options = {name: value for name, value in options.items() if rng.random() < 0.5}
-    assert_matches(logits * rng.choice([1, 4, 32]).astype(dtype), target, tolerance, durations=durations, **options)
+    assert_matches(
+        logits * rng.choice([1, 4, 32]).astype(dtype), target, tolerance, durations=durations, **options
+    )
 
 
-@pytest.mark.parametrize(("frames", "labels", "classes"), [(1, 0, 1), (7, 3, 5), (2000, 1500, 3), (2, 5000, 2)])
+@pytest.mark.parametrize(
+    ("frames", "labels", "classes"), [(1, 0, 1), (7, 3, 5), (2000, 1500, 3), (2, 5000, 2)]
+)
 def test_equal_logits_count_the_paths(frames, labels, classes):
-    loss = sw.rnnt_loss(np.broadcast_to(np.zeros(classes), (1, frames, labels + 1, classes)), np.ones((1, labels), int))
+    loss = sw.rnnt_loss(
+        np.broadcast_to(np.zeros(classes), (1, frames, labels + 1, classes)), np.ones((1, labels), int)
+    )
     paths = math.log(math.comb(frames + labels - 1, labels))
     assert loss.item() == pytest.approx((frames + labels) * math.log(classes) - paths, rel=1e-12, abs=1e-12)
 
@@ -82,7 +94,9 @@ def durations(request):
 @pytest.fixture
 def batch(durations):
     """Padded with NaN, beyond the longest lengths too; then the lengths, and each sequence alone."""
-    sequences = [sequence(frames, labels, 6, durations, frames) for frames, labels in [(9, 2), (4, 5), (7, 0)]]
+    sequences = [
+        sequence(frames, labels, 6, durations, frames) for frames, labels in [(9, 2), (4, 5), (7, 0)]
+    ]
     logits = np.full((3, 10, 7, sequences[0][0].shape[-1]), np.nan)
     for padded, (own, _) in zip(logits, sequences, strict=True):
         padded[: own.shape[0], : own.shape[1]] = own
@@ -94,7 +108,12 @@ def test_a_padded_batch(batch, durations, reduction, weight):
     logits, targets, frames, sequences = batch
     upstream = np.array([2, -1, 0.5]) if reduction == "none" else np.full(3, 3.0)
     loss, grad = loss_and_grad(
-        logits, targets, frames, durations=durations, reduction=reduction, loss_grad=upstream if reduction == "none" else 3.0
+        logits,
+        targets,
+        frames,
+        durations=durations,
+        reduction=reduction,
+        loss_grad=upstream if reduction == "none" else 3.0,
     )
     losses, expected = np.empty(3), np.zeros_like(logits)
     for b, (own, target) in enumerate(sequences):
@@ -144,7 +163,9 @@ def test_a_sequence_with_no_path_has_no_gradient(batch, durations, cause, zero_i
         frames[1] = 0
     else:
         logits[1, ..., targets[1][3]] = -np.inf
-    loss, grad = loss_and_grad(logits, targets, frames, durations=durations, zero_infinity=zero_infinity, loss_grad=[1, np.inf, 1])
+    loss, grad = loss_and_grad(
+        logits, targets, frames, durations=durations, zero_infinity=zero_infinity, loss_grad=[1, np.inf, 1]
+    )
     assert loss.tolist() == [before[0][0].item(), 0 if zero_infinity else np.inf, before[0][2].item()]
     assert not grad.numpy()[1].any()
     assert_equal(grad[::2], before[1][::2])
@@ -159,7 +180,9 @@ def test_durations_that_cannot_add_up_leave_no_path():
 def test_an_undefined_softmax_spoils_only_its_own_sequence(batch, durations, poison):
     logits, targets, frames, _ = batch
     before = loss_and_grad(logits, targets, frames, durations=durations)
-    logits[1, 2, 3, slice(None) if isinstance(poison, str) else -1] = -np.inf if isinstance(poison, str) else poison
+    logits[1, 2, 3, slice(None) if isinstance(poison, str) else -1] = (
+        -np.inf if isinstance(poison, str) else poison
+    )
     loss, grad = loss_and_grad(logits, targets, frames, durations=durations)
     assert np.isnan(loss[1].item())
     assert np.isnan(grad[1, :4, :6]).all()
@@ -219,7 +242,10 @@ LOGITS = np.zeros((2, 5, 3, 6), np.float32)
         ({"logits": LOGITS[0]}, r"logits has shape \[5, 3, 6\], but must be \[B, T, U\+1, V\]"),
         ({"targets": [[1, 2, 3], [1]]}, r"target 0 has 3 labels, but logits has shape \[2, 5, 3, 6\]"),
         ({"targets": [[1, 0], [1, 2]]}, r"targets\[0\]\[1\] is 0, which is the blank"),
-        ({"targets": [[1, 2], [4, 2]], "durations": [1, 2]}, r"targets\[1\]\[0\] is 4, but logits has 4 classes"),
+        (
+            {"targets": [[1, 2], [4, 2]], "durations": [1, 2]},
+            r"targets\[1\]\[0\] is 4, but logits has 4 classes",
+        ),
         ({"input_lengths": [5, 6]}, r"input_lengths\[1\] is 6"),
         ({"blank": 6}, "blank is 6, but logits has 6 classes"),
         ({"clamp": -1}, "clamp is -1, but must be positive"),
@@ -229,8 +255,14 @@ LOGITS = np.zeros((2, 5, 3, 6), np.float32)
         ({"durations": [1, -1]}, r"durations\[1\] is -1"),
         ({"durations": [1] * 65}, "at most 64"),
         ({"durations": [1] * 6}, "must hold the token logits and then 6 for the durations"),
-        ({"logits": sw.Ragged(np.zeros((13, 6)), [0, 6, 13])}, "sequence 1 of logits has 7 rows, but its 2 labels need 3"),
-        ({"logits": sw.Ragged(np.zeros((12, 6)), [0, 6, 12]), "input_lengths": [2, 3]}, "input_lengths gives it 3"),
+        (
+            {"logits": sw.Ragged(np.zeros((13, 6)), [0, 6, 13])},
+            "sequence 1 of logits has 7 rows, but its 2 labels need 3",
+        ),
+        (
+            {"logits": sw.Ragged(np.zeros((12, 6)), [0, 6, 12]), "input_lengths": [2, 3]},
+            "input_lengths gives it 3",
+        ),
     ],
 )
 def test_errors_name_the_argument(change, message):

@@ -13,7 +13,9 @@ def log_softmax(x):
 class Lattice:
     """One sequence: `logits` is [T, U+1, V + durations]. An arc is (t, u, token, duration's index or None)."""
 
-    def __init__(self, logits, target, *, blank=0, durations=None, sigma=0.0, delay_penalty=0.0, from_logits=True):
+    def __init__(
+        self, logits, target, *, blank=0, durations=None, sigma=0.0, delay_penalty=0.0, from_logits=True
+    ):
         self.logits, self.target = np.asarray(logits, np.float64), list(target)
         self.frames, self.classes = len(logits), self.logits.shape[-1] - len(durations or [])
         self.blank, self.durations, self.from_logits = blank % self.classes, durations, from_logits

@@ -40,7 +40,9 @@ class Joiner:
         if self.is_random:
             self._seed = int(torch.randint(2**62, (), device="cpu"))
 
-    def __call__(self, parameters: Sequence[Tensor], encoded: Tensor, predicted: Tensor, number: int) -> Tensor:
+    def __call__(
+        self, parameters: Sequence[Tensor], encoded: Tensor, predicted: Tensor, number: int
+    ) -> Tensor:
         """Calls with the same `number` draw the same random numbers."""
         with self._seeded(self._seed + number) if self.is_random else contextlib.nullcontext():
             return self._call(parameters, encoded, predicted)
@@ -85,8 +87,13 @@ class Joiner:
         for others in (1.0, -3.0):
             with self._seeded(0), torch.enable_grad():  # type: ignore[no-untyped-call]
                 before = [generator.get_state() for generator in self._generators]
-                logits = self._call(parameters, _made_up(encoded, others)[:, :, None], _made_up(predicted, others)[:, None])
-                self.is_random = any(not each.get_state().equal(state) for each, state in zip(self._generators, before, strict=True))
+                logits = self._call(
+                    parameters, _made_up(encoded, others)[:, :, None], _made_up(predicted, others)[:, None]
+                )
+                self.is_random = any(
+                    not each.get_state().equal(state)
+                    for each, state in zip(self._generators, before, strict=True)
+                )
             _check_result(logits)
             first_nodes.append(logits[0, 0, 0].float().nan_to_num(0, 0, 0))
         one, other = first_nodes

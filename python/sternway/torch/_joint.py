@@ -117,8 +117,12 @@ class _CondensedLogits(torch.autograd.Function):
         width = _DURATIONS + plan.joiner.width - plan.classes
         condensed = encoded.new_empty((*plan.tiling.shape, width), dtype=torch.float64)
         for number, tile in enumerate(plan.tiling.covering_all()):
-            logits = plan.joiner(parameters, _rows(encoded, tile.frames), _rows(predicted, tile.positions), number)
-            condensed.view(-1, width).index_copy_(0, tile.nodes.flatten(), _condense(plan, tile, logits).view(-1, width))
+            logits = plan.joiner(
+                parameters, _rows(encoded, tile.frames), _rows(predicted, tile.positions), number
+            )
+            condensed.view(-1, width).index_copy_(
+                0, tile.nodes.flatten(), _condense(plan, tile, logits).view(-1, width)
+            )
         return condensed
 
     @staticmethod
@@ -148,7 +152,9 @@ class _CondensedLogits(torch.autograd.Function):
                 if not logits.requires_grad:
                     continue
                 upstream = _expand_gradient(plan, tile, logits, _rows(grad.flatten(0, 2), tile.nodes))
-                for index, part in zip(wanted, torch.autograd.grad(logits, sources, upstream, allow_unused=True), strict=True):
+                for index, part in zip(
+                    wanted, torch.autograd.grad(logits, sources, upstream, allow_unused=True), strict=True
+                ):
                     if part is None:
                         continue
                     total = total_of(index)
@@ -184,7 +190,9 @@ def _check_as_plain_loss(shape: Sequence[int], labels: Sequence[Tensor], options
     elif options["durations"] is None:
         raise BadValueError(f"{_OP}: sigma is {options['sigma']}, but only TDT has it; give durations too")
     try:
-        (sw.tdt_loss if "durations" in options else sw.rnnt_loss)(sw.empty(shape, "float32", "meta"), *labels, **options)
+        (sw.tdt_loss if "durations" in options else sw.rnnt_loss)(
+            sw.empty(shape, "float32", "meta"), *labels, **options
+        )
     except sw.Error as error:
         error.args = (f"{_OP}:{str(error).partition(':')[2]}",)
         raise as_runtime_error(error) from None
@@ -249,9 +257,19 @@ def joint_rnnt_loss(
     _check_as_plain_loss((*shape, replayable.width), (targets, frames, labels), options | {"blank": blank})
 
     classes = replayable.width - (0 if durations is None else len(durations))
-    tiling = Tiling(shape, frames.tolist(), (labels + 1).tolist(), _tile_nodes(replayable, encoded, predicted), encoded.device)
+    tiling = Tiling(
+        shape,
+        frames.tolist(),
+        (labels + 1).tolist(),
+        _tile_nodes(replayable, encoded, predicted),
+        encoded.device,
+    )
     tokens = _arc_tokens(targets, labels, shape[2], blank % classes).to(encoded.device, non_blocking=True)
     plan = _Plan(replayable, tiling, classes, tokens)
-    condensed = _CondensedLogits.apply(plan, anchor, encoded.flatten(0, 1), predicted.flatten(0, 1), *replayable.parameters)  # type: ignore[no-untyped-call]
+    condensed = _CondensedLogits.apply(
+        plan, anchor, encoded.flatten(0, 1), predicted.flatten(0, 1), *replayable.parameters
+    )  # type: ignore[no-untyped-call]
     condensed_targets = torch.full((shape[0], shape[2] - 1), _LABEL, device=encoded.device)
-    return transducer_loss(_OP, condensed, condensed_targets, frames, labels, blank=_BLANK, **options).to(plan.compute_dtype)
+    return transducer_loss(_OP, condensed, condensed_targets, frames, labels, blank=_BLANK, **options).to(
+        plan.compute_dtype
+    )

@@ -81,8 +81,12 @@ def _transducer_router(ours: Callable[..., Tensor]) -> Router:
         def route(*args: Any, **kwargs: Any) -> Any:
             inputs = (*args, *kwargs.values())
             logits = args[0] if args else kwargs.get("logits", kwargs.get("token_logits"))
-            overridden = has_torch_function(inputs) and not _private.only_sets_default_device([x for x in inputs if isinstance(x, Tensor)])
-            return (ours if not overridden and _can_stand_in((logits, *inputs)) else original)(*args, **kwargs)
+            overridden = has_torch_function(inputs) and not _private.only_sets_default_device(
+                [x for x in inputs if isinstance(x, Tensor)]
+            )
+            return (ours if not overridden and _can_stand_in((logits, *inputs)) else original)(
+                *args, **kwargs
+            )
 
         return route
 

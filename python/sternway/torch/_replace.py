@@ -120,7 +120,9 @@ class _LateImports:
             sys.meta_path.remove(cls)
 
     @classmethod
-    def find_spec(cls, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(
+        cls, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> ModuleSpec | None:
         if not any(patch.targets_in(name) for patch in cls.patches):
             return None
         spec = PathFinder.find_spec(name, path, target)

@@ -31,7 +31,14 @@ class Tiling:
         frames, positions: Each sequence's T and U+1.
     """
 
-    def __init__(self, shape: tuple[int, int, int], frames: list[int], positions: list[int], size: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, int, int],
+        frames: list[int],
+        positions: list[int],
+        size: int,
+        device: torch.device,
+    ) -> None:
         self.shape, self._size, self._device = shape, size, device
         # Similar sequences become neighbours. Each has its number, its frames and its positions.
         self._sequences = sorted(

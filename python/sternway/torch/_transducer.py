@@ -42,7 +42,9 @@ def _loss_kernel(*arguments: Any) -> Any:
 
 
 def _loss_and_grad_kernel(*arguments: Any, loss_grad: Any = None) -> Any:
-    return _call(sw.rnnt_loss_and_grad, sw.tdt_loss_and_grad, arguments[:-1], out=arguments[-1], loss_grad=loss_grad)
+    return _call(
+        sw.rnnt_loss_and_grad, sw.tdt_loss_and_grad, arguments[:-1], out=arguments[-1], loss_grad=loss_grad
+    )
 
 
 def _grad_kernel(loss_grad: Any, *arguments: Any) -> Any:
@@ -164,8 +166,17 @@ class RNNTLoss(torch.nn.Module):
         self.fastemit_lambda = fastemit_lambda
         self.delay_penalty = delay_penalty
 
-    def forward(self, logits: Tensor, targets: Tensor, logit_lengths: Lengths, target_lengths: Lengths) -> Tensor:
-        options = (self.blank, self.clamp, self.reduction, self.fused_log_softmax, self.fastemit_lambda, self.delay_penalty)
+    def forward(
+        self, logits: Tensor, targets: Tensor, logit_lengths: Lengths, target_lengths: Lengths
+    ) -> Tensor:
+        options = (
+            self.blank,
+            self.clamp,
+            self.reduction,
+            self.fused_log_softmax,
+            self.fastemit_lambda,
+            self.delay_penalty,
+        )
         return rnnt_loss(logits, targets, logit_lengths, target_lengths, *options)
 
 
@@ -192,7 +203,9 @@ def tdt_loss(
     divides as 1.
     """
     if reduction not in _TDT_REDUCTIONS:
-        raise BadValueError(f"tdt_loss: reduction is {reduction!r}, but must be one of {', '.join(_TDT_REDUCTIONS)}")
+        raise BadValueError(
+            f"tdt_loss: reduction is {reduction!r}, but must be one of {', '.join(_TDT_REDUCTIONS)}"
+        )
     check_input("tdt_loss", "token_logits", token_logits)
     logits = token_logits
     if duration_logits is not None:

@@ -26,7 +26,8 @@ constexpr int64_t nanoseconds_per_row(int64_t width) { return 4 + width / 4; }
 template <class C>
 double solve_exactly(const TransducerLattice<C>& lattice, bool with_posteriors) {
   const Topology& topology = *lattice.topology;
-  std::vector<double> shares(with_posteriors ? (lattice.frames * lattice.positions + 1) * topology.arc_count : 0);
+  std::vector<double> shares(with_posteriors ? (lattice.frames * lattice.positions + 1) * topology.arc_count
+                                             : 0);
   std::vector<ExactWeight<C>> weights(lattice.positions * ExactForward<C>::weights_per_position(topology));
   const NodeSweep<C> sweep{lattice, with_posteriors ? shares.data() : nullptr};
   const ExactForward<C> forward(sweep, weights.data());
@@ -115,7 +116,8 @@ class TransducerBatch {
       records += sequence.lattice.frames * sequence.lattice.positions * topology_.fields;
       sequence.labels = labels;
       const Integers given = targets.labels_of(index, before);
-      for (int64_t u = 0; u + 1 < sequence.lattice.positions; ++u) *labels++ = static_cast<std::int32_t>(given[u]);
+      for (int64_t u = 0; u + 1 < sequence.lattice.positions; ++u)
+        *labels++ = static_cast<std::int32_t>(given[u]);
       *labels++ = -1;
     }
   }
@@ -124,7 +126,8 @@ class TransducerBatch {
   template <class Body>
   void for_each_range(const Body& body) const {
     const int64_t rows = nodes_.first_row(nodes_.batch);
-    const int64_t rows_per_item = round_up(ceil_div(kNanosecondsPerItem, nanoseconds_per_row(nodes_.width)), 4);
+    const int64_t rows_per_item =
+        round_up(ceil_div(kNanosecondsPerItem, nanoseconds_per_row(nodes_.width)), 4);
     const Work work{.items = ceil_div(rows, rows_per_item),
                     .nanoseconds_each = rows_per_item * nanoseconds_per_row(nodes_.width),
                     .flush_subnormals = true};
@@ -137,7 +140,8 @@ class TransducerBatch {
         for (int64_t frame = within / grid.positions, position = within % grid.positions;
              frame < grid.frames && row < end; ++frame, position = 0) {
           const int64_t count = std::min(grid.positions - position, end - row);
-          const int64_t nodes = frame < lattice.frames ? std::clamp<int64_t>(lattice.positions - position, 0, count) : 0;
+          const int64_t nodes =
+              frame < lattice.frames ? std::clamp<int64_t>(lattice.positions - position, 0, count) : 0;
           body(RowRange{index, frame, position, nodes, count - nodes});
           row += count;
         }
@@ -147,11 +151,12 @@ class TransducerBatch {
 
   NodeRun<T> nodes_in(const RowRange& range) const {
     const auto& [lattice, grid, labels, loss] = sequences_[range.sequence];
-    return {.count = range.nodes,
-            .logits = logits_.data<const T>() + grid.offset(range.frame, range.position),
-            .stride = grid.row_stride,
-            .labels = labels + range.position,
-            .records = lattice.records + (range.frame * lattice.positions + range.position) * topology_.fields};
+    return {
+        .count = range.nodes,
+        .logits = logits_.data<const T>() + grid.offset(range.frame, range.position),
+        .stride = grid.row_stride,
+        .labels = labels + range.position,
+        .records = lattice.records + (range.frame * lattice.positions + range.position) * topology_.fields};
   }
 
   void measure_rows() const {
@@ -163,19 +168,24 @@ class TransducerBatch {
   void solve_lattices() {
     const SweepLoops<C>& sweeps = loops<SweepLoopSet>();
     const bool with_posteriors = grad_ != nullptr;
-    Work work{.items = nodes_.batch,
-              .nanoseconds_each = node_count_ / std::max<int64_t>(nodes_.batch, 1) * topology_.arc_count * kNanosecondsPerArc + 100,
-              .flush_subnormals = true};
+    Work work{
+        .items = nodes_.batch,
+        .nanoseconds_each =
+            node_count_ / std::max<int64_t>(nodes_.batch, 1) * topology_.arc_count * kNanosecondsPerArc + 100,
+        .flush_subnormals = true};
     for (const Sequence& sequence : sequences_) {
       if (sequence.lattice.frames > 0)
-        work.scratch_bytes = std::max(work.scratch_bytes, sweeps.memory_bytes(sequence.lattice, with_posteriors));
+        work.scratch_bytes =
+            std::max(work.scratch_bytes, sweeps.memory_bytes(sequence.lattice, with_posteriors));
     }
     parallel_for(call_.context, work, [&](int64_t index, std::byte* memory) {
       auto& [lattice, grid, labels, loss] = sequences_[index];
       if (lattice.frames == 0) return;
-      const FastLoss fast = fast_loss_of(sweeps.forward(lattice, with_posteriors, memory), lattice.frames + lattice.positions - 1);
+      const FastLoss fast = fast_loss_of(sweeps.forward(lattice, with_posteriors, memory),
+                                         lattice.frames + lattice.positions - 1);
       if (with_posteriors && std::isfinite(fast.loss)) sweeps.backward(lattice, memory);
-      loss = settings_.settled<C>(fast.needs_exact_route ? solve_exactly(lattice, with_posteriors) : fast.loss);
+      loss =
+          settings_.settled<C>(fast.needs_exact_route ? solve_exactly(lattice, with_posteriors) : fast.loss);
     });
   }
 
@@ -183,25 +193,30 @@ class TransducerBatch {
   /// caller's NaN could upset.
   C scale_of(int64_t index) const {
     const View& upstream = call_.inputs[kLossGrad];
-    const double factor = upstream.defined ? upstream.data<C>()[upstream.rank() == 0 ? 0 : index * upstream.strides[0]] : 1;
+    const double factor =
+        upstream.defined ? upstream.data<C>()[upstream.rank() == 0 ? 0 : index * upstream.strides[0]] : 1;
     return std::isnan(factor) ? NAN : static_cast<C>(factor * settings_.weight);
   }
 
   void write_gradient() const {
     const NodeLayout layout = node_layout_of(*grad_);
-    // Short rows have too many partial cache lines to gain from streaming, and in place every line is read anyway.
+    // Short rows have too many partial cache lines to gain from streaming, and in place every line is read
+    // anyway.
     const bool streams = is_streamed(grad_->numel() * int64_t{sizeof(T)}) &&
                          settings_.classes * int64_t{sizeof(T)} >= 1024 && grad_->data() != logits_.data();
     for_each_range([&](const RowRange& range) {
       const Sequence& sequence = sequences_[range.sequence];
       const NodeGrid grid = layout.grid_of(range.sequence, sequence.lattice.positions - 1);
       const auto rows_from = [&](int64_t position) {
-        return GradientRows<T>{grad_->data<T>() + grid.offset(range.frame, position), grid.row_stride, streams};
+        return GradientRows<T>{grad_->data<T>() + grid.offset(range.frame, position), grid.row_stride,
+                               streams};
       };
-      if (range.padding > 0) row_loops_.fill(format_, range.padding, 0, rows_from(range.position + range.nodes));
+      if (range.padding > 0)
+        row_loops_.fill(format_, range.padding, 0, rows_from(range.position + range.nodes));
       if (range.nodes == 0) return;
       if (std::isnan(sequence.loss) || sequence.loss == INFINITY)
-        return row_loops_.fill(format_, range.nodes, std::isnan(sequence.loss) ? NAN : 0, rows_from(range.position));
+        return row_loops_.fill(format_, range.nodes, std::isnan(sequence.loss) ? NAN : 0,
+                               rows_from(range.position));
       const GradientFactors<C> factors{.label_emphasis = static_cast<C>(settings_.label_emphasis),
                                        .clamp = static_cast<C>(settings_.clamp),
                                        .scale = scale_of(range.sequence)};
@@ -214,7 +229,8 @@ class TransducerBatch {
     double sum = 0;
     for (int64_t index = 0; index < nodes_.batch; ++index) {
       const double loss = settings_.reported(sequences_[index].loss);
-      if (settings_.reduction == Reduction::none) losses.data<C>()[index * losses.strides[0]] = static_cast<C>(loss);
+      if (settings_.reduction == Reduction::none)
+        losses.data<C>()[index * losses.strides[0]] = static_cast<C>(loss);
       sum += loss * settings_.weight;
     }
     if (settings_.reduction != Reduction::none) *losses.data<C>() = static_cast<C>(sum);
@@ -235,10 +251,11 @@ class TransducerBatch {
 
 void transducer_loss(const KernelCall& call) {
   const FloatModeScope mode(false);
-  with_contiguous_rows(call.context, call.inputs[kLogits], call.outputs.size() > 1 ? &call.outputs[1] : nullptr,
-                       [&](const View& logits, const View* grad) {
-                         with_floating_type(logits.dtype, [&]<class T>() { TransducerBatch<T>(call, logits, grad).run(); });
-                       });
+  with_contiguous_rows(
+      call.context, call.inputs[kLogits], call.outputs.size() > 1 ? &call.outputs[1] : nullptr,
+      [&](const View& logits, const View* grad) {
+        with_floating_type(logits.dtype, [&]<class T>() { TransducerBatch<T>(call, logits, grad).run(); });
+      });
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Plans the scratch of a CTC call and queues its kernels; plan.cuh lists them.
 
-#include "cuda/device/host_arguments.h"
 #include "cuda/ctc/plan.cuh"
+#include "cuda/device/host_arguments.h"
 #include "cuda/device/scratch_arrays.h"
 #include "rules/contiguous_rows.h"
 #include "sternway/kernel.h"

@@ -5,8 +5,8 @@
 
 namespace sternway::cuda {
 
-/// The labels of all earlier sequences, or more than the capacity if one of their lengths is out of range. The
-/// whole block calls it, and uses that `slot` of its shared memory.
+/// The labels of all earlier sequences, or more than the capacity if one of their lengths is out of range.
+/// The whole block calls it, and uses that `slot` of its shared memory.
 __device__ inline int64_t labels_before(const TargetLayout& targets, int64_t index, int slot) {
   if (targets.splits != nullptr) return targets.splits[index];
   int64_t before = 0;

@@ -62,7 +62,8 @@ class Measuring {
     PerRow sum = broadcast<PerRow>(1);
   };
 
-  static void measure_durations(const RowFormat& format, const Rows& whole_rows, C* const (&records)[kBatch]) {
+  static void measure_durations(const RowFormat& format, const Rows& whole_rows,
+                                C* const (&records)[kBatch]) {
     Rows rows;
     for (int i = 0; i < kBatch; ++i) rows[i] = whole_rows[i] + format.classes;
     Norms norms;
@@ -96,7 +97,8 @@ class Measuring {
     V best[kBatch];
     STERNWAY_UNROLL
     for (int i = 0; i < kBatch; ++i)
-      best[i] = last[i] = count >= kStep ? load(rows[i] + count - kStep) : load_partial(rows[i], count, -kInfinity<C>);
+      best[i] = last[i] =
+          count >= kStep ? load(rows[i] + count - kStep) : load_partial(rows[i], count, -kInfinity<C>);
     for (int64_t at = 0; at < body; at += kStep) {
       STERNWAY_UNROLL
       for (int i = 0; i < kBatch; ++i) best[i] = max(best[i], load(rows[i] + at));
@@ -123,7 +125,8 @@ class Measuring {
     do {
       for (const int64_t end = min(at + kBlock, body); at < end; at += kStep) {
         STERNWAY_UNROLL
-        for (int i = 0; i < kBatch * kStep; i += kCacheLineBytes / sizeof(T)) prefetch(rows[0], ahead + kBatch * at + i);
+        for (int i = 0; i < kBatch * kStep; i += kCacheLineBytes / sizeof(T))
+          prefetch(rows[0], ahead + kBatch * at + i);
         V terms[kBatch];
         STERNWAY_UNROLL
         for (int i = 0; i < kBatch; ++i) terms[i] = load(rows[i] + at) + offsets[i];
@@ -151,8 +154,8 @@ class Writing {
   static constexpr int kSpan = 4;
 
  public:
-  static void run(const RowFormat& shared_format, const NodeRun<T>& shared_run, const GradientFactors<C>& factors,
-                  const GradientRows<T>& rows) {
+  static void run(const RowFormat& shared_format, const NodeRun<T>& shared_run,
+                  const GradientFactors<C>& factors, const GradientRows<T>& rows) {
     const RowFormat format = shared_format;
     const NodeRun<T> run = shared_run;
     const Finishing finish{broadcast<V>(factors.scale), factors.clamp};
@@ -187,7 +190,8 @@ class Writing {
 
   static void fill(const RowFormat& format, int64_t count, C value, const GradientRows<T>& rows) {
     for (int64_t row = 0; row < count; ++row)
-      fill_row(rows.first + row * rows.stride, format.classes + format.durations, broadcast<V>(value), rows.streams);
+      fill_row(rows.first + row * rows.stride, format.classes + format.durations, broadcast<V>(value),
+               rows.streams);
     if (rows.streams) finish_streaming();
   }
 
@@ -256,7 +260,8 @@ class Writing {
   /// Asks for a span's worth of memory, far enough on to hide the wait for it.
   STERNWAY_INLINE static void prefetch_ahead(const T* place) {
     STERNWAY_UNROLL
-    for (int i = 0; i < kSpan * kStep; i += kCacheLineBytes / sizeof(T)) prefetch(place, 2048 / sizeof(T) + i);
+    for (int i = 0; i < kSpan * kStep; i += kCacheLineBytes / sizeof(T))
+      prefetch(place, 2048 / sizeof(T) + i);
   }
 
   STERNWAY_INLINE static void write_tokens(const TokenRow& row, T* grad, int64_t count) {
@@ -265,7 +270,8 @@ class Writing {
       row.convert(0, values);
       return store_partial(grad, values[0], count);
     }
-    // The last vector overlaps the one before. It is read first and written last, in case `grad` is the logits.
+    // The last vector overlaps the one before. It is read first and written last, in case `grad` is the
+    // logits.
     const int64_t last = count - kStep;
     const Stored<T> last_vector = row.vector_at(last);
     int64_t at = 0;
@@ -282,9 +288,11 @@ class Writing {
 
   STERNWAY_INLINE static void stream_tokens(const TokenRow& row, T* grad, int64_t count) {
     prefetch_shared_line(grad, 2 * count);
-    RowStream stream(grad, count, [&](int64_t at) __attribute__((always_inline)) { return row.vector_at(at); });
+    RowStream stream(
+        grad, count, [&](int64_t at) __attribute__((always_inline)) { return row.vector_at(at); });
     if constexpr (sizeof(Stored<T>[kSpan]) % kCacheLineBytes == 0) {
-      stream.template write_spans<kSpan>([&](int64_t at, auto& span) __attribute__((always_inline)) { row.span_at(at, span); });
+      stream.template write_spans<kSpan>([&](int64_t at, auto& span)
+                                             __attribute__((always_inline)) { row.span_at(at, span); });
     }
     stream.write_up_to(count);
   }
@@ -295,8 +303,10 @@ class Writing {
       const int64_t count = min<int64_t>(format.durations - at, kStep);
       V expected{};
       if (format.from_logits)
-        expected = exp_nonpositive(load_partial(logits + at, count, -kInfinity<C>) - record[kDurationMax]) * factor;
-      store_partial(grad + at, (expected - load_partial(record + kDurationPosteriors + at, count)) * scale, count);
+        expected =
+            exp_nonpositive(load_partial(logits + at, count, -kInfinity<C>) - record[kDurationMax]) * factor;
+      store_partial(grad + at, (expected - load_partial(record + kDurationPosteriors + at, count)) * scale,
+                    count);
     }
   }
 

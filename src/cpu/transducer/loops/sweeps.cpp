@@ -3,13 +3,14 @@
 // A vector holds a block of neighbouring positions on one diagonal. The arithmetic is in double for every
 // dtype, so that it adds no error to speak of on the longest path. The memory is
 //
-//     ring     [ring_diagonals, 1 + blocks + 1, arcs]   what the arcs carry to the next few diagonals: weights
+//     ring     [ring_diagonals, 1 + blocks + 1, arcs]   what the arcs carry to the next few diagonals:
+//     weights
 //                                                       on the way forward, posteriors on the way back
 //     shares   [blocks in the order of the forward sweep, arcs], which the backward sweep reads in reverse
 //
 // At the ends of a diagonal, some lanes of a block are no nodes. They need no masks. No arc enters a lane
-// before frame 0, so its alpha is zero; and none leads from a lane past the last frame or position to the end,
-// so its posterior is zero. They borrow a neighbour's record, only to stay finite.
+// before frame 0, so its alpha is zero; and none leads from a lane past the last frame or position to the
+// end, so its posterior is zero. They borrow a neighbour's record, only to stay finite.
 #include "base/interrupt.h"
 #include "cpu/simd/weights.h"
 #include "cpu/transducer/loops/table.h"
@@ -74,7 +75,8 @@ class Sweeps {
     Doubles unkept[kArcRoom];
     for (int64_t diagonal = 0; diagonal < diagonals(); ++diagonal) {
       if ((diagonal + 1) % kDiagonalsPerInterruptCheck == 0) check_interrupt();
-      for (int64_t block = first_position(diagonal) / kBlock; block <= last_position(diagonal) / kBlock; ++block) {
+      for (int64_t block = first_position(diagonal) / kBlock; block <= last_position(diagonal) / kBlock;
+           ++block) {
         const Weight alpha = gather_alpha(diagonal, block, KeepsShares ? shares : unkept);
         send_on(diagonal, block, alpha, factors);
         if constexpr (KeepsShares) shares += arc_count();
@@ -84,7 +86,8 @@ class Sweeps {
     // Labels do not reach the end.
     const int64_t block = blocks() - 1;
     for (int k = 0; k < arc_count(); ++k) {
-      if (arc(k).positions > 0) ring<Weight>(diagonals(), block - 1)[k] = ring<Weight>(diagonals(), block)[k] = Weight::zero();
+      if (arc(k).positions > 0)
+        ring<Weight>(diagonals(), block - 1)[k] = ring<Weight>(diagonals(), block)[k] = Weight::zero();
     }
     const Weight total = gather_alpha(diagonals(), block, KeepsShares ? shares : unkept);
     return {.mantissa = total.mantissa[end_lane()],
@@ -97,10 +100,12 @@ class Sweeps {
   void backward() const {
     clear_ring(Doubles{});
     const Doubles* shares = first_shares() + visited_blocks() * arc_count();
-    send_back(diagonals(), blocks() - 1, keep(lane_numbers<Int64s>() == end_lane(), broadcast<Doubles>(1)), shares);
+    send_back(diagonals(), blocks() - 1, keep(lane_numbers<Int64s>() == end_lane(), broadcast<Doubles>(1)),
+              shares);
     for (int64_t diagonal = diagonals() - 1; diagonal >= 0; --diagonal) {
       if ((diagonal + 1) % kDiagonalsPerInterruptCheck == 0) check_interrupt();
-      for (int64_t block = last_position(diagonal) / kBlock; block >= first_position(diagonal) / kBlock; --block) {
+      for (int64_t block = last_position(diagonal) / kBlock; block >= first_position(diagonal) / kBlock;
+           --block) {
         shares -= arc_count();
         send_back(diagonal, block, record_posteriors(diagonal, block), shares);
       }
@@ -112,7 +117,9 @@ class Sweeps {
   using Records = C* [kBlock];
 
   int arc_count() const { return HasDurations ? topology_.arc_count : 2; }
-  Arc arc(int k) const { return HasDurations ? topology_.arcs[k] : Arc{.frames = 1 - k, .positions = k, .duration = 0}; }
+  Arc arc(int k) const {
+    return HasDurations ? topology_.arcs[k] : Arc{.frames = 1 - k, .positions = k, .duration = 0};
+  }
   int durations() const { return HasDurations ? topology_.durations : 0; }
   int fields() const { return HasDurations ? topology_.fields : kRnntFields; }
 
@@ -132,7 +139,8 @@ class Sweeps {
   /// What each arc carries to a block. Blocks -1 and `blocks()` exist, and stay zero.
   template <class Carried>
   Carried* ring(int64_t diagonal, int64_t block) const {
-    return reinterpret_cast<Carried*>(ring_) + (diagonal & ring_mask_) * ring_row_ + (block + 1) * arc_count();
+    return reinterpret_cast<Carried*>(ring_) + (diagonal & ring_mask_) * ring_row_ +
+           (block + 1) * arc_count();
   }
 
   template <class Carried>
@@ -147,7 +155,8 @@ class Sweeps {
   STERNWAY_INLINE static Doubles gather(const Records& records, int field) {
     const auto values = [&]<int... I>(std::integer_sequence<int, I...>) {
       return Vector<C, kBlock>{records[I][field]...};
-    }(std::make_integer_sequence<int, kBlock>());
+    }
+    (std::make_integer_sequence<int, kBlock>());
     if constexpr (std::is_same_v<C, float>) {
       return widen_floats(values);
     } else {
@@ -166,7 +175,8 @@ class Sweeps {
       arriving[k] = arc(k).positions == 0 ? own[k] : Weight::window<kBlock - 1>(below[k], own[k]);
       alpha.exponent = max(alpha.exponent, arriving[k].exponent);
     }
-    for (int k = 0; k < arc_count(); ++k) alpha.mantissa += arriving[k].mantissa = arriving[k].in_units_of(alpha.exponent);
+    for (int k = 0; k < arc_count(); ++k)
+      alpha.mantissa += arriving[k].mantissa = arriving[k].in_units_of(alpha.exponent);
     const Doubles inverse = 1 / alpha.mantissa;
     for (int k = 0; k < arc_count(); ++k) shares[k] = arriving[k].mantissa * inverse;
     return alpha;
@@ -177,7 +187,8 @@ class Sweeps {
     Records records;
     STERNWAY_UNROLL
     for (int i = 0; i < kBlock; ++i)
-      records[i] = record(diagonal, min(max(block * kBlock + i, first_position(diagonal)), last_position(diagonal)));
+      records[i] =
+          record(diagonal, min(max(block * kBlock + i, first_position(diagonal)), last_position(diagonal)));
 
     // Differences of scores are taken in double: in float one of 100 would be off by 4e-6.
     const Doubles token_max = gather(records, kTokenMax);
@@ -242,7 +253,8 @@ class Sweeps {
   }
 
   /// Shares a block's posterior out among the arcs that enter it, and hands each part to the arc's diagonal.
-  STERNWAY_INLINE void send_back(int64_t diagonal, int64_t block, Doubles posterior, const Doubles* shares) const {
+  STERNWAY_INLINE void send_back(int64_t diagonal, int64_t block, Doubles posterior,
+                                 const Doubles* shares) const {
     for (int k = 0; k < arc_count(); ++k)
       ring<Doubles>(diagonal - arc(k).frames - arc(k).positions, block)[k] = posterior * shares[k];
   }
@@ -260,7 +272,8 @@ class Sweeps {
 /// Calls `body` with the sweeps that suit the lattice.
 template <class C, class Body>
 STERNWAY_INLINE auto with_sweeps(const TransducerLattice<C>& lattice, std::byte* memory, const Body& body) {
-  return lattice.topology->durations > 0 ? body(Sweeps<C, true>(lattice, memory)) : body(Sweeps<C, false>(lattice, memory));
+  return lattice.topology->durations > 0 ? body(Sweeps<C, true>(lattice, memory))
+                                         : body(Sweeps<C, false>(lattice, memory));
 }
 
 template <class C>
@@ -269,7 +282,8 @@ int64_t memory_bytes(const TransducerLattice<C>& lattice, bool keeps_shares) {
 }
 
 template <class C>
-[[gnu::flatten]] ForwardSummary forward(const TransducerLattice<C>& lattice, bool keeps_shares, std::byte* memory) {
+[[gnu::flatten]] ForwardSummary forward(const TransducerLattice<C>& lattice, bool keeps_shares,
+                                        std::byte* memory) {
   return with_sweeps(lattice, memory, [=](const auto& sweeps) {
     return keeps_shares ? sweeps.template forward<true>() : sweeps.template forward<false>();
   });
@@ -281,7 +295,8 @@ template <class C>
 }
 
 template <class C>
-constexpr SweepLoops<C> kLoops{.memory_bytes = memory_bytes<C>, .forward = forward<C>, .backward = backward<C>};
+constexpr SweepLoops<C> kLoops{
+    .memory_bytes = memory_bytes<C>, .forward = forward<C>, .backward = backward<C>};
 
 }  // namespace
 }  // namespace STERNWAY_ISA

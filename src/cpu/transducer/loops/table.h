@@ -67,7 +67,10 @@ struct SweepLoops {
 };
 
 /// Each converts to the loops of one type.
-struct NodeRowLoopSet : NodeRowLoops<Float16>, NodeRowLoops<BFloat16>, NodeRowLoops<float>, NodeRowLoops<double> {};
+struct NodeRowLoopSet : NodeRowLoops<Float16>,
+                        NodeRowLoops<BFloat16>,
+                        NodeRowLoops<float>,
+                        NodeRowLoops<double> {};
 struct SweepLoopSet : SweepLoops<float>, SweepLoops<double> {};
 
 }  // namespace sternway::cpu
