@@ -52,7 +52,8 @@ class Solver {
   Solver(const CtcSequence<T>& sequence, const CtcOptions& options, std::byte* scratch)
       : in_(sequence), options_(options), memory_(sequence, options, scratch) {}
 
-  /// Returns the loss. The gradient is complete once the solver is gone, and valid if the loss is finite.
+  /// Returns the loss and writes the gradient, which is valid only if the loss is finite. The last row of a
+  /// streamed gradient is written when the solver is destroyed.
   double solve() {
     if (!target_fits()) return loss_without_path();
     if (in_.frames == 0) return 0;
@@ -68,7 +69,7 @@ class Solver {
     start_route(false);
     forward_pass();
     if (has_nan(memory_.sums)) return NAN;
-    // Zero is a very small weight on this route (rules/weights.h), so the total must be well above that. If a
+    // Accepts the total only if it is well above the floor that stands for zero (rules/weights.h). If a
     // finite score was taken for -inf, it must also be above all that such a score could have added.
     const TotalWeight total = route_->start_backward();
     const auto margin = static_cast<int64_t>(met_deep_score_ ? kDeepestScore * kLog2E - kEmissionFloor : 0);
@@ -87,7 +88,7 @@ class Solver {
     return needed <= in_.frames;
   }
 
-  /// Infinity, unless that would hide a row that makes the loss NaN.
+  /// The loss when no path spells the target: infinity, or NaN if some row of scores is invalid.
   double loss_without_path() {
     for (int64_t frame = 0; frame < in_.frames; ++frame) {
       interrupts_.add(nanoseconds_for_rows(1, in_.classes));
@@ -165,7 +166,7 @@ class Solver {
   bool emit(const Tile& tile) {
     const int64_t frame = tile.first_frame;
     if (rows_ && !rows_->before_forward_tile(frame)) return false;
-    // Whole rows that this thread has just summed are in the cache already.
+    // The prefetch distance; 0 for whole rows that this thread has just summed, which are in the cache.
     int64_t ahead =
         rows_ ? lanes_ * in_.score_stride : in_.ahead(lanes_, in_.score_stride, in_.to_next_scores);
     if (rows_ && rows_->are_summed_first() && !memory_.shares_rows) ahead = 0;
@@ -179,7 +180,8 @@ class Solver {
         .shifts = memory_.shifts + frame,
         .sums = memory_.sums + frame};
     if (route_->emit(tile, scores)) return true;
-    // The exponent route goes on, and `solve` sees from the total whether the score mattered.
+    // A score was out of range. The ratio route gives up. The exponent route has taken it for -inf and goes
+    // on; `solve` sees from the total whether it mattered.
     met_deep_score_ = !by_ratios_;
     return !by_ratios_;
   }
@@ -237,6 +239,7 @@ class Solver {
     return score_row(frame) + (memory_.all_classes ? slot : memory_.class_of_slot[slot]);
   }
 
+  /// Whether some path spells the target without a score of -inf.
   bool has_unmasked_path() const {
     return has_path(memory_.lattice, [&](int64_t frame, std::span<char> masked) {
       for (std::size_t slot = 0; slot < masked.size(); ++slot)

@@ -1,5 +1,6 @@
 #pragma once
 
+// The entry point for one sequence's CTC loss and gradient; loops/table.h defines the terms.
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
@@ -10,7 +11,7 @@
 
 namespace sternway::cpu {
 
-/// Rough times of a sequence's two kinds of work.
+/// Rough times of a sequence's two kinds of work: on its rows of scores, and on alpha and beta.
 constexpr int64_t nanoseconds_for_rows(int64_t frames, int64_t classes) { return frames * classes / 2; }
 constexpr int64_t nanoseconds_for_lattice(int64_t frames, int64_t labels) {
   return frames * (30 + 2 * std::min(labels, frames));

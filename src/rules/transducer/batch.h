@@ -22,12 +22,14 @@ struct NodeGrid {
     return start + frame * frame_stride + position * row_stride;
   }
 
+  /// The sequence's frames without padding; all of them if no lengths were given.
   STERNWAY_HOST_DEVICE int64_t length(int64_t sequence, const Integers& lengths) const {
     return lengths.data != nullptr ? lengths[sequence] : frames;
   }
 };
 
-/// Where the rows of logits, or of their gradient, lie: padded as [B, T, U+1, V], or packed.
+/// Where the rows of logits, or of their gradient, lie: padded as [B, T, U+1, V], or packed as [rows, V],
+/// with each sequence's T * (U+1) rows after those of the one before.
 struct NodeLayout {
   int64_t batch = 0;
   /// The padded lengths. When packed, both are the most rows that a sequence has, which bounds them.
@@ -38,7 +40,7 @@ struct NodeLayout {
   int64_t sequence_stride = 0;
   int64_t frame_stride = 0;
   int64_t row_stride = 0;
-  /// Null unless packed.
+  /// The first row of each sequence, and last the number of rows. Null unless packed.
   const int64_t* splits = nullptr;
 
   /// Rows are numbered through the whole batch, padding included. `sequence` may be `batch`.
@@ -92,7 +94,7 @@ inline NodeLayout node_layout_of(const View& logits) {
           .row_stride = logits.strides[2]};
 }
 
-/// For sequences of at most `frames`.
+/// Lists the arcs of RNN-T, or of TDT if there are durations, for sequences of at most `frames`.
 inline Topology topology_of(const TransducerOptions& options, int64_t frames) {
   const auto durations = static_cast<int>(options.durations.size());
   Topology topology{
@@ -105,7 +107,7 @@ inline Topology topology_of(const TransducerOptions& options, int64_t frames) {
       .delay_penalty = options.delay_penalty};
   for (const int positions : {0, 1}) {
     for (int duration = 0; duration < durations; ++duration) {
-      // An arc that is longer than every sequence lands nowhere, whatever its length.
+      // Caps the length, and so the ring's size: an arc longer than every sequence lands nowhere anyway.
       const int64_t length = std::min(options.durations[static_cast<std::size_t>(duration)], frames + 1);
       if (length + positions == 0) continue;
       topology.arcs[topology.arc_count++] = {length, positions, duration};
@@ -122,7 +124,7 @@ struct LossSettings {
   Reduction reduction;
   bool from_logits;
   bool zero_infinity;
-  /// No path weighs more than its probability, so only rounding could make a loss negative.
+  /// True if no path weighs more than its probability, so that only rounding could make a loss negative.
   bool is_nonnegative;
   /// A sequence's weight in the reduced loss.
   double weight;
@@ -131,7 +133,7 @@ struct LossSettings {
   /// +inf for no clamping.
   double clamp;
 
-  /// A sequence's loss as a `C` would hold it.
+  /// A sequence's loss, with -0 and a negative rounding error made 0, and +inf if it would overflow a `C`.
   template <class C>
   STERNWAY_HOST_DEVICE double settled(double loss) const {
     if (loss == 0 || (loss < 0 && is_nonnegative)) return 0;
@@ -167,11 +169,12 @@ struct FastLoss {
   bool needs_exact_route;
 };
 
-/// `diagonals` is T + U, which bounds the arcs on a path.
+/// Turns the fast forward sweep's total weight into a loss, if the floors of rules/weights.h and the clamp to
+/// kFactorLimit cannot have changed it. `diagonals` is T + U, which bounds the arcs on a path.
 STERNWAY_HOST_DEVICE inline FastLoss fast_loss_of(const ForwardSummary& summary, int64_t diagonals) {
   if (!summary.is_sound) return {NAN, false};
-  // In bits: what all paths can gain together, and what one path of finite logits can lose. An arc has two
-  // factors e^x and two sums of under 2^31, and a node has at most 2^7 arcs.
+  // In bits, `rise` bounds what all paths can gain together, and `fall` what one path of finite logits can
+  // lose. An arc has two factors e^x and two softmax sums of under 2^31, and a node has at most 2^7 arcs.
   const auto arcs = static_cast<double>(diagonals);
   const double rise = arcs * (2 * summary.highest * kLog2E + 7);
   const double fall = arcs * (-2 * summary.lowest * kLog2E + 62);
@@ -181,7 +184,8 @@ STERNWAY_HOST_DEVICE inline FastLoss fast_loss_of(const ForwardSummary& summary,
   };
   const auto exponent = static_cast<double>(summary.exponent);
   if (clears(exponent)) return {-(log(summary.mantissa) + exponent * kLn2), false};
-  // If any path of finite logits would have cleared the floors, there is none.
+  // The total is at the floors. If even the lightest path of finite logits would clear them, no such path
+  // exists and the loss is +inf. Otherwise the exact route must decide.
   return {INFINITY, !clears(-fall)};
 }
 

@@ -3,7 +3,8 @@
 // The lattice of a transducer, as plain data that every back end shares.
 //
 // A sequence of T frames and U labels has a node (t, u) for each frame t and each position u from 0 to U, and
-// a row of logits for each node. Paths lead from (0, 0) to the end, (T, U), which only a blank may reach.
+// a row of logits for each node. Paths lead from (0, 0) to the end, (T, U), which only a blank may reach. A
+// token is a label or the blank. In TDT (token-and-duration transducer) a row also has a logit per duration.
 //
 //     u = 2    o---o---o---END       RNN-T: a blank arc (---) moves on by one frame, and a label arc (|) by
 //              |   |   |             one position.
@@ -19,6 +20,9 @@
 //      it. The backward sweep starts with a posterior of 1 at the end, and hands each node's posterior back
 //      along its incoming arcs by those shares. So it needs no beta, and only plain numbers from 0 to 1.
 //   3. Each row's gradient is written from its logits and its record.
+//
+// Step 2 takes the fast route, in the weights of rules/weights.h. A sequence beyond their range is redone by
+// the exact route of nodes.h.
 #include <cstdint>
 
 #include "base/logarithms.h"
@@ -69,7 +73,9 @@ struct Topology {
   /// A power of two, and more than the diagonals that any arc moves on by. A sweep keeps what its arcs carry
   /// for only that many diagonals, in a ring.
   std::int64_t ring_diagonals;
+  /// Subtracted from every arc's log-weight; 0 in RNN-T.
   double sigma;
+  /// A label arc that leaves frame t gains this times ((T - 1) / 2 - t) in log-weight.
   double delay_penalty;
 };
 
@@ -84,7 +90,7 @@ struct TransducerLattice {
   C* records;
 };
 
-/// The fast sweep cuts the exponent of each factor e^x to this far from 0.
+/// An arc's weight has a factor e^x for its token and one for any duration. The fast sweep caps |x| at this.
 inline constexpr double kFactorLimit = -kEmissionFloor * kLn2;
 
 /// What the fast forward sweep found, in the weights of rules/weights.h.

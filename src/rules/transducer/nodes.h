@@ -55,7 +55,8 @@ struct NodeSweep : TransducerLattice<C> {
     return (is_label ? topology->delay_penalty * earliness : 0) - topology->sigma;
   }
 
-  /// The backward sweep at node (t, u), once all later diagonals are done.
+  /// The backward sweep at node (t, u), once all later diagonals are done. Sums the outgoing arcs' posteriors
+  /// into the record, and multiplies the incoming arcs' shares by the node's posterior.
   STERNWAY_HOST_DEVICE void flow_back(int64_t t, int64_t u) const {
     C* const own = record(t, u);
     for (int d = 0; d < topology->durations; ++d) own[kDurationPosteriors + d] = 0;
@@ -89,13 +90,13 @@ class ExactForward {
   STERNWAY_HOST_DEVICE ExactForward(const NodeSweep<C>& sweep, Weight* memory)
       : sweep_(sweep), work_(memory), ring_(memory + 2 * sweep.positions) {}
 
-  /// Does node (t, u), once all earlier diagonals are done.
+  /// Finds alpha at (t, u), once all earlier diagonals are done, and puts what its arcs carry in the ring.
   STERNWAY_HOST_DEVICE void visit(int64_t t, int64_t u) const {
     const Topology& topology = *sweep_.topology;
     const C* const record = sweep_.record(t, u);
     const bool has_durations = topology.durations > 0;
     Weight& alpha = gather_alpha(t, u);
-    // Each score is a factor of its own, since a difference of two would round.
+    // Multiplies by exp(-max) here and by exp(logit) below, since logit - max would round.
     multiply(u, alpha, -record[kTokenMax]);
     if (has_durations) multiply(u, alpha, -record[kDurationMax]);
     const double log_sums = log(double{record[kTokenSum]} * (has_durations ? record[kDurationSum] : 1));
@@ -110,7 +111,7 @@ class ExactForward {
     }
   }
 
-  /// Does the end, and returns the loss.
+  /// Finds alpha at the end, and returns the loss.
   STERNWAY_HOST_DEVICE double finish() const {
     return -gather_alpha(sweep_.frames, sweep_.positions - 1).logarithm();
   }
@@ -136,7 +137,7 @@ class ExactForward {
       if (shares != nullptr) shares[k] = sum.share;
     }
     alpha.set_to_product(sum, alpha);
-    // So far each is a share of the arcs up to itself, which together have what the later ones leave.
+    // Converts shares[k] from a share of arcs 0 to k into a share of all; `left` is that of arcs 0 to k.
     double left = 1;
     for (int k = topology.arc_count - 1; shares != nullptr && k >= 0; --k) left -= shares[k] *= left;
     return alpha;

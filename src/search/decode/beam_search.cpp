@@ -150,7 +150,8 @@ Steps BeamSearch::run(int64_t sequence, int64_t length, int64_t n_best, std::vec
   co_yield rank(n_best, results);
 }
 
-/// Sets the shift of a frame whose peak is huge, +inf or NaN. It is 0 if the peak would swamp a score.
+/// Sets the shift of a frame whose peak is huge, +inf or NaN. The last two make it NaN. A huge peak stays the
+/// shift unless subtracting it would round away a far smaller score; then the shift is 0, with logarithms.
 Steps BeamSearch::choose_shift() {
   if (!std::isfinite(peak_.score)) shift_ = std::numeric_limits<double>::quiet_NaN();
   if (!std::isfinite(offset_ + shift_)) co_return;
@@ -200,8 +201,8 @@ inline BeamSearch::Probability BeamSearch::probability(int32_t label) {
   return {.value = probabilities_.values[index], .log = probabilities_.logs[index]};
 }
 
-/// Empties the cache but for the peak, whose probability is 1. Returns false if a blank weight would
-/// underflow.
+/// Empties the probability cache but for the peak, whose probability is 1. Returns false if a blank weight
+/// could underflow, so that the frame needs logarithms.
 inline bool BeamSearch::start_linear_frame() {
 #pragma GCC unroll 16
   for (int32_t& label : probabilities_.labels) label = kNone;
@@ -299,7 +300,7 @@ void BeamSearch::offer_peak_extensions(std::span<const int32_t> children) {
   double* const weights = peak_extensions_.data();
   double* weight = weights;
   for (const Entry& entry : beam) *weight++ = Math::times(entry.weight_before(label), peak);
-  // An extension that is in the beam already has got these paths.
+  // Skips extensions that are in the beam already: `add_paths_from_parents` has given them these paths.
   for (const int32_t slot : children) {
     const Prefix& child = beam[slot].prefix;
     if (child.last_label == label) weights[prefixes_[child.parent_node].slot] = Math::kZero;
@@ -340,7 +341,7 @@ inline void BeamSearch::make_shortlist(int64_t first_class) {
   }
   shortlist_.labels = {labels, count};
   if (count == 0) return;
-  // Rounding keeps order, so this needs no margin.
+  // The total weight that a parent needs. Rounding is monotonic, so unlike the floor this needs no margin.
   const double needed = Math::over(candidates_.threshold(), probability<Math>(labels[0]).value);
   shortlist_.parent_slots = slots_at_least(needed, totals_.data());
 }
@@ -459,8 +460,8 @@ void BeamSearch::use_logarithms() {
   if (std::exchange(linear_, false)) map_weights(to_log);
 }
 
-/// Turns logarithms into plain weights, the heaviest being 1, if that loses nothing. A blank weight cannot
-/// be tiny, and subtracting a huge heaviest would swamp a tiny label weight.
+/// Turns logarithms into plain weights, the heaviest being 1. Does nothing if the beam spans too much, if a
+/// blank weight would be tiny, or if subtracting a huge heaviest would round away a tiny label weight.
 void BeamSearch::use_linear_if_safe() {
   const double unit = heaviest_;
   const auto is_tiny = [unit](double weight) { return weight - unit < kLogTiny && weight > -kInfinity; };

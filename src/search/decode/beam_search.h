@@ -8,16 +8,17 @@
 //   label'(s c) = (label(s c) + (s ends in c ? blank(s) : total(s))) * p[c]
 //
 // The next beam is the heaviest `width` of all those prefixes. No other pruning is done. The beam is an array
-// of entries, and a slot is an index into it. A frame's peak is its largest score.
+// of entries, and a slot is an index into it. A frame's peak is its largest score. The threshold is the
+// weight needed to enter the next beam (candidates.h). search/steps.h explains `Steps` and `co_yield`.
 //
 //   beam_[slot]   prefix.node ---> PrefixTree: one node per prefix, which points back to its slot
 //                 weight           sums over paths, with the factor exp(offset_) taken out
 //                 path, by ending -> PathTree: the tokens and frames of the best single path
 //
-// Weights are plain numbers while the beam is full and they all fit well into a double, and else logarithms.
-// A plain label weight can fade away while its prefix stays, as in a long silence, and yet matter again if
-// later frames rule the other paths out. So once it is tiny, its logarithm is stored in its place; a negative
-// label weight is such a logarithm.
+// Weights are plain (linear) numbers while the beam is full and they all fit well into a double, and else
+// logarithms. One exception: a plain label weight that is tiny (below kTiny) is stored as its logarithm, and
+// is recognised by being negative. It can fade away while its prefix stays, as in a long silence, and yet
+// matter again if later frames rule the other paths out.
 #include <array>
 #include <vector>
 
@@ -34,7 +35,7 @@ class BeamSearch {
   Steps run(int64_t sequence, int64_t length, int64_t n_best, std::vector<Hypothesis>& results);
 
  private:
-  /// What a path ends in. It is an index, so that choosing takes no branch.
+  /// What a path ends in; kEither is for the total of both. It is an index, so that choosing takes no branch.
   enum Ending { kBlank, kLabel, kEither };
 
   struct alignas(8) Prefix {
@@ -164,7 +165,7 @@ class BeamSearch {
   /// bucket, and by slot the next; or kNone.
   std::vector<int32_t> buckets_;
   std::vector<int32_t> next_in_bucket_;
-  /// Room for lists.
+  /// Storage for the lists that `continue_prefixes`, `slots_at_least` and `make_shortlist` make.
   std::vector<int32_t> child_slots_;
   std::vector<int32_t> listed_slots_;
   std::vector<int32_t> listed_labels_;

@@ -42,9 +42,9 @@ class NodePool {
 
 /// The prefix `parent` followed by `label`.
 ///
-/// A node's children are grouped by label % 32. The first of each group are a list through `siblings[0]`.
-/// From such a node's `siblings[1]` hangs the rest of its group, as a binary search tree that branches on the
-/// label's higher bits. So even among very many children a search is short.
+/// A node's children are grouped by label % 32. The groups' first children form a list, from `first_child`
+/// through `siblings[0]`. From such a child's `siblings[1]` hangs the rest of its group, as a digital search
+/// tree that branches on the label's higher bits. So even among very many children a search is short.
 struct alignas(32) PrefixNode {
   int32_t parent;
   int32_t label;

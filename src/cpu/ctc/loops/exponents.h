@@ -18,7 +18,7 @@ class ExponentLattice {
  public:
   static constexpr int kPositions = kWidth;
   using Emission = W;
-  /// The labels' alpha is saved as [frames, blocks]. The blank's posterior needs none.
+  /// The labels' alpha is saved as [frames, blocks]. The blank's posterior needs no alpha.
   using Saved = W;
   static constexpr int kSavedPerBlock = kWidth;
 
@@ -35,7 +35,7 @@ class ExponentLattice {
         by_position_(arena.take<W>(blocks * kWidth)),
         anchors_(arena.take<States>(shape.saved_frames / kFramesPerAnchor * blocks)) {}
 
-  /// Finds the skips, and puts all of alpha in the first blank.
+  /// Fills `skips_`, and puts all of alpha in the first blank.
   [[gnu::noinline]] void start_forward(States* alpha) const {
     const std::int32_t* const slots = shape_.slot_of_position;
     I* const skips = skips_;
@@ -68,6 +68,7 @@ class ExponentLattice {
   }
 
  private:
+  /// An anchor is a copy of alpha, from which the backward pass measures the total weight again.
   States* anchor_of(const Tile& tile) const { return anchors_ + tile.offset / kFramesPerAnchor * blocks_; }
 
   /// Sets the blank at `position` to one, and all other states to zero.
@@ -101,7 +102,7 @@ class ExponentLattice {
       states[v] = {states[v].blank.normalised(), states[v].label.normalised()};
   }
 
-  /// A block's alpha at the next frame, before that frame's emissions. `left` is the block before's labels.
+  /// A block's alpha at the next frame, before that frame's emissions. `left` is the previous block's labels.
   STERNWAY_INLINE static States transition(const States& alpha, W left, I skips) {
     const W into_blank = alpha.blank + W::template window<kWidth - 1>(left, alpha.label);
     return {into_blank, alpha.label + W::select(skips, into_blank, alpha.blank)};
@@ -190,7 +191,7 @@ class ExponentLattice {
       }
       of_labels += sum;
     }
-    // The blank has the rest of 1, unless it is masked and the rest is only rounding.
+    // The blank's posterior is 1 minus the labels', or exactly 0 where it is masked (scores -inf).
     const auto unmasked = part.emissions[shape_.blank_slot].exponent > kEmissionFloor;
     posteriors[shape_.blank_slot] = keep(unmasked, max(V{}, 1 - of_labels * share));
   }

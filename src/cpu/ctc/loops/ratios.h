@@ -1,21 +1,23 @@
 #pragma once
 
-// The ratio route's recursions over one tile; table.h defines the terms. Every emission is divided by the
-// blank's, which leaves a ratio q[u] for each label and 1 for the blank. With b and l for the blank and label
-// states, and skip[u] = 1 where label u differs from label u-1, a frame is
+// CTC's alpha and beta recursions over one tile, on the ratio route; table.h defines the terms. Every
+// emission is divided by the blank's, which leaves a ratio q[u] for each label and 1 for the blank. With b
+// and l for the blank and label states, and skip[u] = 1 where label u differs from label u-1, a step to the
+// next frame (alpha) or the previous one (beta) is
 //     alpha:  b'[u] = b[u] + l[u-1]     l'[u] = (l[u] + b[u] + skip[u] * l[u-1]) * q[u]
 //     beta:   b'[u] = b[u] + g[u]       l'[u] = g[u] + b[u+1] + skip[u+1] * g[u+1],  where g = l * q
 //
 // States are doubles. Each lane holds N consecutive positions, which share a scale: the true alpha is the
-// stored one times 2^exponent. Only one vector in N then has to move a lane along. For N = 2 and four lanes:
+// stored one times 2^exponent. Position u-1 is then mostly in the same lane of the vector before, and only
+// one vector in N needs a shift across lanes. For N = 2 and four lanes:
 //
 //                   block 0          block 1
 //     vector 0   [u0 u2 u4 u6]   [u8 u10 u12 u14]
 //     vector 1   [u1 u3 u5 u7]   [u9 u11 u13 u15]
 //     exponent   [e0 e1 e2 e3]   [e4 e5  e6  e7 ]
 //
-// Alpha cannot underflow: a blank's never falls, and a label's is at least q times its blank's. So it is
-// enough to rescale each lane by its smallest blank every few frames. Overflow is checked for.
+// Each lane is rescaled by its smallest blank every few frames. That is enough to rule out underflow, since
+// b'[u] >= b[u] and l'[u] >= q[u] * b[u]. Overflow is checked for, and makes the route give up.
 //
 // Beta is d log(total weight) / d stored alpha. So it needs no scale, and alpha * beta is the posterior.
 #include "cpu/ctc/loops/routes.h"
@@ -58,7 +60,7 @@ class RatioLattice {
     Int64s exponent;
   };
 
-  /// What the backward pass needs of a block's alpha over a tile. The blank's posterior needs none.
+  /// A block's label alpha over a tile, for the backward pass. The blank's posterior needs no alpha.
   struct Saved {
     V label[kFrames][N];
     Rescaling rescalings[kPeriods];
@@ -104,9 +106,9 @@ class RatioLattice {
   }
 
   /// Takes beta back over the tile, block by block from the right, and adds up the labels' posteriors by
-  /// slot. The blank's is the rest of 1. Returns false if they are not probabilities.
+  /// slot. The blank's is 1 minus their sum. Returns false if that sum is NaN or clearly above 1.
   [[gnu::noinline]] bool backward(const Tile& /*tile*/, const Part& given, Floats* posteriors) const {
-    const Part part = given;  // stores through vectors could change the original
+    const Part part = given;  // a copy, since vector stores may alias `given` and force reloads
     const Labels* const labels = labels_;
     const int slots = shape_.slots;
     for (int slot = 0; slot < slots; ++slot) posteriors[slot] = Floats{};
@@ -123,7 +125,7 @@ class RatioLattice {
 #pragma GCC unroll 2
     for (int slot = 1; slot < slots; slot += 2) of_labels += posteriors[slot - 1] + posteriors[slot];
     posteriors[shape_.blank_slot] = max(Floats{}, 1 - of_labels);
-    // The beta of a state that no path has reached yet can overflow, and would turn others to NaN.
+    // This catches overflow in the beta of a state that no path has reached yet, which spreads as NaN.
     return all_lanes((of_labels < 1.001F) | ~first_lanes<Floats>(part.frames));
   }
 
@@ -139,9 +141,9 @@ class RatioLattice {
     return *reinterpret_cast<Floats*>(reinterpret_cast<char*>(by_slot) + 8 * offset);
   }
 
-  /// A ratio or a posterior for each position of a block and each frame of a tile. As floats, those that go
-  /// with one vector of doubles fill half a vector. Transposing halves on their own saves the costliest
-  /// shuffles, but leaves the frames in the order 0, kWidth, 1, kWidth + 1, and so on.
+  /// A float (a ratio or a posterior) for each position of a block and each frame of a tile. The kWidth
+  /// floats for one vector of doubles fill half a vector. Transposing each half on its own saves the
+  /// costliest shuffles, but leaves the frames in the order 0, kWidth, 1, kWidth + 1, ...; `at` undoes that.
   struct ByPosition {
     using Half = Vector<float, kWidth>;
 
@@ -208,7 +210,7 @@ class RatioLattice {
     for (int j = 0; j < N; ++j) {
       const auto& halves = posteriors.halves[j];
       Floats rows[kWidth];
-      // One load of both halves would have to wait for their stores to end.
+      // Loads the halves separately: one wide load of two recent stores would stall on store forwarding.
       STERNWAY_UNROLL
       for (int i = 0; i < kWidth; ++i) rows[i] = join_halves(halves[2 * i], halves[2 * i + 1]);
       transpose_squares<kWidth>(rows);
@@ -234,7 +236,7 @@ class RatioLattice {
       STERNWAY_UNROLL
       for (int j = 1; j < N; ++j) smallest = alpha.blank[j] > 0 ? min(smallest, alpha.blank[j]) : smallest;
     }
-    // The bound keeps the factor a normal number.
+    // `rise` is how far the exponent goes up. The cap of 2^820 keeps the factor, 2^-rise, a normal number.
     const auto bits = bits_as<BitsOf<V>>(min(smallest, broadcast<V>(0x1p820)));
     const Int64s rise = bits_as<Int64s>(bits >> Format<double>::kMantissaBits) + (kHeadroom - kBias);
     V factor = power_of_two<V>(kBias - rise);
@@ -242,7 +244,7 @@ class RatioLattice {
     if (!all_reached) {
       const auto reached = smallest > 0;
       factor = keep(reached, factor);
-      // Paths will enter the other lanes from the left, so those take the scale that they find there.
+      // Unreached lanes copy the exponent of the lane on their left, since paths will enter from there.
       STERNWAY_UNROLL
       for (int lane = 0; lane < kWidth; ++lane)
         alpha.exponent = reached ? alpha.exponent : slide<kWidth - 1>(left, alpha.exponent);
@@ -285,7 +287,7 @@ class RatioLattice {
         smallest_from_left = min(smallest_from_left, from_left);
         const V first_skip = skip[0] * from_left;
         for (int64_t f = period * kPeriod, end = min<int64_t>(f + kPeriod, part.frames); f < end; ++f) {
-          // l[u-1] for vector 0 is the last vector, a lane to the left.
+          // l[u-1] for vector 0: the last vector shifted by one lane, with lane 0 from the block before.
           const V entering = slide<kWidth - 1>(edge[f], alpha.label[N - 1]);
           edge[f] = alpha.label[N - 1];
           bound += alpha.label[N - 1];
@@ -301,7 +303,8 @@ class RatioLattice {
           STERNWAY_UNROLL
           for (int j = 0; Save && j < N; ++j) saved->label[f][j] = alpha.label[j];
         }
-        // The other labels of earlier frames have been added to a blank of their own lane.
+        // Adds the period's final states to `bound`. That covers labels j < N - 1 of its earlier frames too:
+        // each was added to blank j + 1, which never falls.
         V sum = alpha.blank[0] + alpha.label[0];
         STERNWAY_UNROLL
         for (int j = 1; j < N; ++j) sum += alpha.blank[j] + alpha.label[j];

@@ -85,7 +85,8 @@ class RouteOver final : public Route<T> {
     return emissions_ + (tile.saved ? tile.offset / kLanesFor<T> * shape_.slots : 0);
   }
 
-  /// Empties the stack. A segment before the last copies alpha to its checkpoint, and back when it is redone.
+  /// Empties the stack of saved alpha. Every segment but the last also copies alpha to its checkpoint on the
+  /// first pass, and restores it from there when the backward pass recomputes the segment.
   void start_segment(const Tile& tile) {
     saved_end_ = saved_;
     if (saved_tiles_ == 0 || tile.first_frame + shape_.saved_frames >= shape_.frames) return;
@@ -93,7 +94,8 @@ class RouteOver final : public Route<T> {
     std::memcpy(tile.saved ? alpha_ : checkpoint, tile.saved ? checkpoint : alpha_, blocks_ * sizeof(States));
   }
 
-  /// At frame t only positions from L - T + t to t lie on a path. A tile also takes the frames beside it.
+  /// The tile's part. With L labels and T frames, only positions L - T + t to t lie on a path at frame t;
+  /// the blocks cover those for the tile's frames and one more frame on each side.
   STERNWAY_INLINE LatticePart<Lattice> part_of(const Tile& tile, States* states) const {
     return {.frames = tile.frames,
             .first_block = block_of(max<int64_t>(shape_.labels - shape_.frames + tile.first_frame - 1, 0)),

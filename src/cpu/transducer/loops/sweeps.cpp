@@ -3,14 +3,13 @@
 // A vector holds a block of neighbouring positions on one diagonal. The arithmetic is in double for every
 // dtype, so that it adds no error to speak of on the longest path. The memory is
 //
-//     ring     [ring_diagonals, 1 + blocks + 1, arcs]   what the arcs carry to the next few diagonals:
-//     weights
+//     ring     [ring_diagonals, 1 + blocks + 1, arcs]   what arcs carry to the next few diagonals: weights
 //                                                       on the way forward, posteriors on the way back
 //     shares   [blocks in the order of the forward sweep, arcs], which the backward sweep reads in reverse
 //
-// At the ends of a diagonal, some lanes of a block are no nodes. They need no masks. No arc enters a lane
-// before frame 0, so its alpha is zero; and none leads from a lane past the last frame or position to the
-// end, so its posterior is zero. They borrow a neighbour's record, only to stay finite.
+// At the ends of a diagonal, some lanes of a block lie outside the lattice. They need no masks: no path
+// enters a lane before frame 0, so its alpha is zero; and none leads from a lane past the last frame or
+// position to the end, so its posterior is zero. They read the nearest node's record, only to stay finite.
 #include "base/interrupt.h"
 #include "cpu/simd/weights.h"
 #include "cpu/transducer/loops/table.h"
@@ -48,7 +47,8 @@ struct Factors {
   }
 };
 
-/// Without `HasDurations` the two arcs of RNN-T are constants, and the loops over them unroll.
+/// Both sweeps of one lattice. Without `HasDurations` the two arcs of RNN-T are constants, and the loops over
+/// them unroll.
 template <class C, bool HasDurations>
 class Sweeps {
  public:
@@ -83,7 +83,7 @@ class Sweeps {
       }
     }
 
-    // Labels do not reach the end.
+    // Only blanks may enter the end, so this zeroes what the label arcs carry there.
     const int64_t block = blocks() - 1;
     for (int k = 0; k < arc_count(); ++k) {
       if (arc(k).positions > 0)
@@ -130,7 +130,7 @@ class Sweeps {
   int64_t blocks() const { return (positions_ - 1) / kBlock + 1; }
   int end_lane() const { return static_cast<int>((positions_ - 1) % kBlock); }
 
-  /// A block of n positions lies on frames + n - 1 diagonals.
+  /// How many (diagonal, block) pairs a sweep visits. A block of n positions is on frames + n - 1 diagonals.
   int64_t visited_blocks() const { return blocks() * (frames_ - 1) + positions_; }
 
   int64_t ring_bytes() const { return (ring_mask_ + 1) * ring_row_ * int64_t{sizeof(Weight)}; }
@@ -171,7 +171,7 @@ class Sweeps {
     Weight arriving[kArcRoom];
     Weight alpha{Doubles{}, own[0].exponent};
     for (int k = 0; k < arc_count(); ++k) {
-      // The ring has a label at the position that it left, one lane down.
+      // A label arc is stored at the position that it left, u - 1, so it is shifted up a lane.
       arriving[k] = arc(k).positions == 0 ? own[k] : Weight::window<kBlock - 1>(below[k], own[k]);
       alpha.exponent = max(alpha.exponent, arriving[k].exponent);
     }
@@ -232,7 +232,7 @@ class Sweeps {
     Doubles of_duration[HasDurations ? kMostDurations : 1];
     for (int d = 0; d < durations(); ++d) of_duration[d] = Doubles{};
     for (int k = 0; k < arc_count(); ++k) {
-      // The ring has a label at the position that it entered, one lane up.
+      // A label arc is stored at the position that it entered, u + 1, so it is shifted down a lane.
       const Doubles posterior = arc(k).positions == 0 ? own[k] : slide<1>(own[k], above[k]);
       of_token[arc(k).positions] += posterior;
       if constexpr (HasDurations) of_duration[arc(k).duration] += posterior;
