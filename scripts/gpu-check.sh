@@ -28,7 +28,7 @@ step_python() {
     "$python" -m pytest -q tests/python/test_cuda.py tests/frameworks/test_torch_cuda.py
 }
 
-step_bench() { "$python" bench/gpu.py --seconds 0.2; }
+step_bench() { "$python" bench/gpu.py --seconds 0.2 && "$python" bench/gpu_transducer.py --seconds 0.2; }
 
 cmake -S . -B $build --log-level=WARNING -DSTERNWAY_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-native}" \
   -DSTERNWAY_TESTS=ON -DSTERNWAY_PYTHON=ON -DPython_EXECUTABLE="$python"

@@ -55,11 +55,11 @@ def test_the_signatures_are_paddles():
     assert parameters(swp.RNNTLoss.forward) == parameters(paddle.nn.RNNTLoss.forward)
 
 
-def test_a_sequence_with_no_path_scores_zero():
+def test_a_sequence_with_no_path_has_an_infinite_loss():
     batch = batch_with_impossible_target()
     batch.input_lengths[3] = 0
     loss = swp.rnnt_loss(paddle.to_tensor(batch.logits), *labels_of(batch), reduction="none")
-    assert_near(loss, np.where([False, True, False, True], 0, batch.answer()[0]))
+    assert_near(loss, np.where([False, True, False, True], np.inf, batch.answer()[0]))
 
 
 @pytest.mark.parametrize("factor", [np.inf, np.nan])

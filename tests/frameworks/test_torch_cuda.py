@@ -278,3 +278,55 @@ def test_opcheck():
     arguments = (logits.cuda().requires_grad_(), *on_gpu(labels), 0, "mean", False, True)
     outcomes = torch.library.opcheck(torch.ops.sternway.ctc_loss.default, arguments)
     assert set(outcomes.values()) == {"SUCCESS"}
+
+
+def transducer_problem(dtype, classes):
+    """The joiner's two inputs, and (targets, logit lengths, target lengths), on the CPU."""
+    torch.manual_seed(0)
+    inputs = [torch.randn(3, length, classes).to(dtype) for length in (70, 41)]
+    return inputs, (
+        torch.randint(1, classes - 3, (3, 40)),
+        torch.tensor([70, 9, 55]),
+        torch.tensor([40, 13, 0]),
+    )
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+@pytest.mark.parametrize("classes", [29, 1025])
+@pytest.mark.parametrize("is_tdt", [False, True])
+def test_transducer_losses_match_float64_on_the_cpu(dtype, classes, is_tdt):
+    def loss(x, *labels):
+        return swt.tdt_loss(x, None, *labels, 0, [0, 1, 2]) if is_tdt else swt.rnnt_loss(x, *labels, blank=0)
+
+    (encoded, predicted), labels = transducer_problem(dtype, classes)
+    logits = encoded[:, :, None] + predicted[:, None]
+    x, placed = logits.cuda(), on_gpu(labels)
+    with no_synchronisation():
+        result = with_grad(loss, x, *placed)
+    for actual, expected in zip(result, with_grad(loss, logits.double(), *labels), strict=True):
+        assert_near(actual, expected, actual.dtype)
+
+
+class Joiner(torch.nn.Linear):
+    dropout = 0.0
+
+    def forward(self, encoded, predicted):
+        return super().forward(F.dropout(torch.tanh(encoded + predicted), self.dropout))
+
+
+def test_the_joint_loss_matches_float64_on_the_cpu_and_replays_dropout():
+    (encoded, predicted), labels = transducer_problem(torch.float64, 29)
+    joiner = Joiner(29, 29, dtype=torch.float64)
+    expected = with_grad(lambda x: swt.rnnt_loss(joiner(x[:, :, None], predicted[:, None]), *labels), encoded)
+    arguments = (predicted.cuda(), joiner.cuda(), *on_gpu(labels))
+    for actual, wanted in zip(
+        with_grad(swt.joint_rnnt_loss, encoded.cuda(), *arguments), expected, strict=True
+    ):
+        assert_near(actual, wanted, torch.float64)
+
+    def seeded(x):
+        torch.manual_seed(1)
+        return swt.joint_rnnt_loss(x, *arguments)
+
+    joiner.dropout = 0.3
+    assert torch.autograd.gradcheck(seeded, encoded.cuda().requires_grad_(), fast_mode=True, nondet_tol=1e-12)

@@ -92,16 +92,11 @@ def rnnt_loss(
 ) -> Tensor:
     """`paddle.nn.functional.rnnt_loss`. `input` holds raw logits, [B, T, U+1, V], as on Paddle's GPU.
 
-    Log-probabilities, which Paddle's CPU needs, give the same loss. A sequence with no path scores 0 with
-    gradient 0. `fastemit_lambda` changes the gradient and not the loss.
+    Log-probabilities, which Paddle's CPU needs, give the same loss. A sequence with no path has loss +inf
+    and gradient 0. `fastemit_lambda` changes the gradient and not the loss.
     """
     check_input("rnnt_loss", "input", input)
-    options: dict[str, Any] = {
-        "blank": blank,
-        "reduction": reduction,
-        "zero_infinity": True,
-        "fastemit_lambda": fastemit_lambda,
-    }
+    options: dict[str, Any] = {"blank": blank, "reduction": reduction, "fastemit_lambda": fastemit_lambda}
 
     def loss_and_grad(loss_grad: Tensor | None, *arguments: Any) -> tuple[sw.Tensor, Tensor]:
         loss, grad = sw.rnnt_loss_and_grad(*arguments, loss_grad=loss_grad, **options)

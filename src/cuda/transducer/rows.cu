@@ -8,6 +8,9 @@ namespace {
 constexpr int kThreads = 128;
 /// The packets that a thread has under way.
 constexpr int kPackets = 4;
+/// The blocks of `write_row` that must fit on a multiprocessor, which limits its registers.
+template <class T>
+constexpr int kWritingBlocks = sizeof(T) == 8 ? 4 : 6;
 
 /// The row of this thread's group.
 template <class C>
@@ -131,8 +134,9 @@ __device__ void write_tokens(const LossSettings& settings, const Row<C>& row, in
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) write_row(const __grid_constant__ TransducerPlan<Compute<T>> plan,
-                                                      const T* all_logits, T* all_grads, int group) {
+__global__ void __launch_bounds__(kThreads, kWritingBlocks<T>)
+    write_row(const __grid_constant__ TransducerPlan<Compute<T>> plan, const T* all_logits, T* all_grads,
+              int group) {
   using C = Compute<T>;
   const Row<C> row(plan, group);
   if (!row.exists) return;

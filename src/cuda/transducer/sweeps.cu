@@ -122,7 +122,7 @@ __device__ double solve(const TransducerPlan<C>& plan, const NodeSweep<C>& sweep
 }
 
 template <class C>
-__global__ void __launch_bounds__(kMostThreads)
+__global__ void __launch_bounds__(kMostThreads, 1)
     solve_lattice(const __grid_constant__ TransducerPlan<C> plan) {
   const int64_t index = block_index();
   TransducerSequence& sequence = plan.sequences[index];

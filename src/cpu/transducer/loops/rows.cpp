@@ -154,36 +154,21 @@ class Writing {
   static constexpr int kSpan = 4;
 
  public:
-  static void run(const RowFormat& shared_format, const NodeRun<T>& shared_run,
-                  const GradientFactors<C>& factors, const GradientRows<T>& rows) {
-    const RowFormat format = shared_format;
-    const NodeRun<T> run = shared_run;
-    const Finishing finish{broadcast<V>(factors.scale), factors.clamp};
-    for (int64_t node = 0; node < run.count; ++node) {
-      const C* const record = run.records + node * format.fields;
-      const T* const logits = run.logits + node * run.stride;
-      T* const grad = rows.first + node * rows.stride;
-      const C blank = record[kBlankPosterior];
-      const C label = record[kLabelPosterior] * factors.label_emphasis;
-      // Far from the likely paths a posterior underflows, and the logits need not be read.
-      if (blank + label == 0) {
-        fill_row(grad, format.classes + format.durations, V{}, rows.streams);
-        continue;
-      }
-      if (format.from_logits) {
-        const TokenRow row{.logits = logits,
-                           .offset = broadcast<V>(-record[kTokenMax]),
-                           .factor = broadcast<V>((blank + label) / record[kTokenSum]),
-                           .arcs = {{format.blank, blank}, {run.labels[node], label}},
-                           .finish = finish};
-        rows.streams ? stream_tokens(row, grad, format.classes) : write_tokens(row, grad, format.classes);
-      } else {
-        fill_row(grad, format.classes, V{}, false);
-        store_partial(grad + format.blank, finish(V{} - blank), 1);
-        if (run.labels[node] >= 0) store_partial(grad + run.labels[node], finish(V{} - label), 1);
-      }
-      if (format.durations > 0)
-        write_durations(format, record, logits + format.classes, finish.scale, grad + format.classes);
+  static void run(const RowFormat& format, const NodeRun<T>& run, const GradientFactors<C>& factors,
+                  const GradientRows<T>& rows) {
+    if (!format.from_logits) {
+      for_each_node(format, run, factors, rows, [](const TokenRow& row, T* grad, int64_t count) {
+        fill_row(grad, count, V{}, false);
+        for (const auto& arc : row.arcs) {
+          if (arc.token >= 0) store_partial(grad + arc.token, row.finish(V{} - arc.value), 1);
+        }
+      });
+    } else if (rows.streams) {
+      for_each_node(format, run, factors, rows, Always<stream_tokens>());
+    } else if (format.classes < kStep) {
+      for_each_node(format, run, factors, rows, Always<write_few_tokens>());
+    } else {
+      write_with_tail<kSpan>(format, run, factors, rows);
     }
     if (rows.streams) finish_streaming();
   }
@@ -220,9 +205,10 @@ class Writing {
     Posterior arcs[2];
     Finishing finish;
 
-    /// Turns the `N` vectors of logits that start at element `at` into their gradient.
-    template <int N>
-    STERNWAY_INLINE void convert(int64_t at, V (&values)[N]) const {
+    /// Turns `N` vectors of logits into their gradient. Vector i starts at element `start(i)`, and
+    /// `may_hold(token)` is false if none of them has that token.
+    template <int N, class Start, class MayHold>
+    STERNWAY_INLINE void convert(V (&values)[N], Start start, MayHold may_hold) const {
       STERNWAY_UNROLL
       for (V& value : values) value += offset;
       exp_nonpositive(values);
@@ -230,20 +216,26 @@ class Writing {
       for (V& value : values) value *= factor;
       STERNWAY_UNROLL
       for (const Posterior& arc : arcs) {
-        // One vector is quicker to correct than to branch on.
-        if (N > 1 && static_cast<std::uint64_t>(arc.token - at) >= N * kStep) continue;
-        const auto lanes = lane_numbers<IntsOf<V>>() - static_cast<Lane<IntsOf<V>>>(arc.token - at);
+        if (!may_hold(arc.token)) continue;
         STERNWAY_UNROLL
-        for (int i = 0; i < N; ++i) values[i] -= keep(lanes == -i * kStep, broadcast<V>(arc.value));
+        for (int i = 0; i < N; ++i) {
+          const auto tokens = lane_numbers<IntsOf<V>>() + static_cast<Lane<IntsOf<V>>>(start(i));
+          values[i] -= keep(tokens == static_cast<Lane<IntsOf<V>>>(arc.token), broadcast<V>(arc.value));
+        }
       }
       STERNWAY_UNROLL
       for (V& value : values) value = finish(value);
     }
 
+    STERNWAY_INLINE V convert_one(int64_t at, V value) const {
+      V values[1] = {value};
+      convert(
+          values, [=](int) { return at; }, [](int64_t) { return true; });
+      return values[0];
+    }
+
     STERNWAY_INLINE Stored<T> vector_at(int64_t at) const {
-      V values[1] = {load(logits + at)};
-      convert(at, values);
-      return narrow_result<T>(values[0]);
+      return narrow_result<T>(convert_one(at, load(logits + at)));
     }
 
     STERNWAY_INLINE void span_at(int64_t at, Stored<T> (&span)[kSpan]) const {
@@ -251,7 +243,9 @@ class Writing {
       STERNWAY_UNROLL
       for (int i = 0; i < kSpan; ++i) values[i] = load(logits + at + i * kStep);
       prefetch_ahead(logits + at);
-      convert(at, values);
+      convert(
+          values, [=](int i) { return at + i * kStep; },
+          [=](int64_t token) { return static_cast<std::uint64_t>(token - at) < kSpan * kStep; });
       STERNWAY_UNROLL
       for (int i = 0; i < kSpan; ++i) span[i] = narrow_result<T>(values[i]);
     }
@@ -264,26 +258,77 @@ class Writing {
       prefetch(place, 2048 / sizeof(T) + i);
   }
 
-  STERNWAY_INLINE static void write_tokens(const TokenRow& row, T* grad, int64_t count) {
-    if (count < kStep) {
-      V values[1] = {load_partial(row.logits, count, -kInfinity<C>)};
-      row.convert(0, values);
-      return store_partial(grad, values[0], count);
+  /// A function as a type, so that calling it is inlined.
+  template <auto Function>
+  struct Always {
+    STERNWAY_INLINE void operator()(const TokenRow& row, T* grad, int64_t count) const {
+      Function(row, grad, count);
     }
-    // The last vector overlaps the one before. It is read first and written last, in case `grad` is the
-    // logits.
-    const int64_t last = count - kStep;
-    const Stored<T> last_vector = row.vector_at(last);
-    int64_t at = 0;
-    for (; at + (kSpan - 1) * kStep < last; at += kSpan * kStep) {
+  };
+
+  /// Writes each node's row. `write(row, grad, classes)` does the tokens.
+  template <class Write>
+  static void for_each_node(RowFormat format, NodeRun<T> run, GradientFactors<C> factors,
+                            GradientRows<T> rows, Write write) {
+    const Finishing finish{broadcast<V>(factors.scale), factors.clamp};
+    for (int64_t node = 0; node < run.count; ++node) {
+      const C* const record = run.records + node * format.fields;
+      const T* const logits = run.logits + node * run.stride;
+      T* const grad = rows.first + node * rows.stride;
+      const C blank = record[kBlankPosterior];
+      const C label = record[kLabelPosterior] * factors.label_emphasis;
+      // Far from the likely paths a posterior underflows, and the logits need not be read.
+      if (blank + label == 0) {
+        fill_row(grad, format.classes + format.durations, V{}, rows.streams);
+        continue;
+      }
+      const TokenRow row{.logits = logits,
+                         .offset = broadcast<V>(-record[kTokenMax]),
+                         .factor = broadcast<V>((blank + label) / record[kTokenSum]),
+                         .arcs = {{format.blank, blank}, {run.labels[node], label}},
+                         .finish = finish};
+      write(row, grad, format.classes);
+      if (format.durations > 0)
+        write_durations(format, record, logits + format.classes, finish.scale, grad + format.classes);
+    }
+  }
+
+  /// Chooses the `write_tokens` whose tail, of at most `Tail` vectors, suits the rows.
+  template <int Tail>
+  static void write_with_tail(const RowFormat& format, const NodeRun<T>& run,
+                              const GradientFactors<C>& factors, const GradientRows<T>& rows) {
+    if constexpr (Tail > 1) {
+      if ((format.classes - 1) / kStep % kSpan + 1 < Tail)
+        return write_with_tail<Tail - 1>(format, run, factors, rows);
+    }
+    for_each_node(format, run, factors, rows, Always<write_tokens<Tail>>());
+  }
+
+  /// A row is whole spans and then a tail, whose last vector overlaps the one before. The tail is read first
+  /// and written last, in case `grad` is the logits.
+  template <int Tail>
+  STERNWAY_INLINE static void write_tokens(const TokenRow& row, T* grad, int64_t count) {
+    const int64_t body = (count - 1) / (kSpan * kStep) * (kSpan * kStep);
+    const auto start = [=](int i) { return i + 1 < Tail ? body + i * kStep : count - kStep; };
+    V tail[Tail];
+    STERNWAY_UNROLL
+    for (int i = 0; i < Tail; ++i) tail[i] = load(row.logits + start(i));
+    prefetch_ahead(row.logits + body);
+    prefetch_ahead(grad + body);
+    row.convert(tail, start, [](int64_t) { return true; });
+    for (int64_t at = 0; at < body; at += kSpan * kStep) {
       Stored<T> span[kSpan];
       row.span_at(at, span);
       prefetch_ahead(grad + at);
       STERNWAY_UNROLL
       for (int i = 0; i < kSpan; ++i) store_bits(grad + at + i * kStep, span[i]);
     }
-    for (; at < last; at += kStep) store_bits(grad + at, row.vector_at(at));
-    store_bits(grad + last, last_vector);
+    STERNWAY_UNROLL
+    for (int i = 0; i < Tail; ++i) store_bits(grad + start(i), narrow_result<T>(tail[i]));
+  }
+
+  STERNWAY_INLINE static void write_few_tokens(const TokenRow& row, T* grad, int64_t count) {
+    store_partial(grad, row.convert_one(0, load_partial(row.logits, count, -kInfinity<C>)), count);
   }
 
   STERNWAY_INLINE static void stream_tokens(const TokenRow& row, T* grad, int64_t count) {
