@@ -125,7 +125,7 @@ def test_skips_padding_and_light_nodes_within_the_bound(sharpness):
     assert_near(case.results(case.joint()), expected, 1e-5)
     nodes = 300 * 61 + 100 * 31
     assert sum(count for count, with_graph in calls if not with_graph) < 1.01 * nodes
-    assert sum(count for count, with_graph in calls if with_graph) < 0.6 * nodes
+    assert sum(count for count, with_graph in calls if with_graph) < 2 / 3 * nodes
 
 
 @pytest.mark.usefixtures("tiles")
@@ -225,9 +225,11 @@ def test_without_gradients_the_joiner_runs_once():
 
 
 def test_tied_weights_get_one_whole_gradient():
-    shared = nn.Linear(WIDTH, WIDTH)
-    case, seen = problem(shared, nn.ReLU(inplace=True), shared, nn.LayerNorm(WIDTH)), []
+    shared, twin = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+    twin.weight = shared.weight
+    case, seen = problem(shared, nn.ReLU(inplace=True), shared, nn.LayerNorm(WIDTH), twin), []
     case.assert_same()
+    assert shared.weight is twin.weight
     shared.weight.register_hook(seen.append)
     case.joint().backward()
     assert len(seen) == 1

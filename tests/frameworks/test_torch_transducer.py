@@ -167,7 +167,7 @@ def test_a_bad_label_or_length_is_a_runtime_error(index, value, words):
 def ran_here(loss):
     nodes = [loss.grad_fn]
     for node in nodes:
-        nodes += [each for each, _ in node.next_functions if each is not None]
+        nodes += {each for each, _ in node.next_functions} - {None, *nodes}
     return any("TransducerLoss" in node.name() for node in nodes)
 
 

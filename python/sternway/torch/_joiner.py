@@ -1,10 +1,12 @@
 """Calls a user's joiner in pieces, now and again in `backward`, as if it had been called once."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 
 from sternway.torch._bridge import BadTypeError, BadValueError
 
@@ -20,11 +22,12 @@ class Joiner:
         is_random: It draws random numbers, as dropout does. Only the same call then gives the same result.
     """
 
-    def __init__(self, module: torch.nn.Module, encoded: Tensor, predicted: Tensor) -> None:
+    def __init__(self, module: Module, encoded: Tensor, predicted: Tensor) -> None:
         self._module = module
         self._device = encoded.device
-        named = dict(module.named_parameters())
-        self._names, self.parameters = list(named), list(named.values())
+        self.parameters = list(module.parameters())
+        numbers = {parameter: number for number, parameter in enumerate(self.parameters)}
+        self._numbers = {name: numbers[each] for name, each in _slots(module, Module.named_parameters)}
         self._modes = [(part, part.training) for part in module.modules()]
         kind = self._device.type
         self._autocast = (kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
@@ -32,11 +35,12 @@ class Joiner:
         if encoded.is_cuda:
             self._generators.append(torch.cuda.default_generators[encoded.get_device()])
 
-        self._buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
+        buffers = dict(_slots(module, Module.named_buffers))
+        self._buffers = {name: buffer.clone() for name, buffer in buffers.items()}
         self.is_random, self._seed = False, 0
         logits = self._try_out(encoded, predicted)
         self.width, self.dtype = logits.shape[-1], logits.dtype
-        self._buffers = dict(module.named_buffers())
+        self._buffers = buffers
         if self.is_random:
             self._seed = int(torch.randint(2**62, (), device="cpu"))
 
@@ -60,10 +64,10 @@ class Joiner:
                 part.training = not part.training
 
     def _call(self, parameters: Sequence[Tensor], encoded: Tensor, predicted: Tensor) -> Tensor:
-        state = dict(zip(self._names, parameters, strict=True)) | self._buffers
+        state = {name: parameters[number] for name, number in self._numbers.items()} | self._buffers
         # Autocast's cache would share one cast of a weight between graphs that are freed one by one.
         with torch.autocast(*self._autocast, cache_enabled=False):
-            logits: Tensor = torch.func.functional_call(self._module, state, (encoded, predicted))
+            logits: Tensor = torch.func.functional_call(self._module, state, (encoded, predicted), tie_weights=False)
         return logits
 
     @contextlib.contextmanager
@@ -104,6 +108,16 @@ class Joiner:
                 "in pieces; use a layer norm, or call rnnt_loss on its whole output"
             )
         return logits
+
+
+def _slots(module: Module, members: Callable[..., Iterator[tuple[str, Any]]]) -> Iterator[tuple[str, Any]]:
+    """One name for each place that holds a parameter or a buffer, with what it holds.
+
+    A layer that is used twice has two names for one place. Given both, `functional_call` would leave the
+    stand-in there for good.
+    """
+    for prefix, part in module.named_modules():
+        yield from members(part, prefix, recurse=False, remove_duplicate=False)
 
 
 def _made_up(model: Tensor, others: float) -> Tensor:
