@@ -221,7 +221,8 @@ def memory_row(case: Case) -> Row:
 
 def main() -> None:
     options = harness.parse_options(
-        f"{__doc__} Cases have names like 'rnnt 8, 150, 40, 28', 'tdt ...', 'joint ...', 'memory ...' and 'threads ...'.",
+        f"{__doc__} Cases have names like 'rnnt 8, 150, 40, 28', 'tdt ...', 'joint ...', 'memory ...' "
+        "and 'threads ...'.",
         threaded=True,
     )
 

@@ -54,7 +54,7 @@ def _read(file: Path | BinaryIO) -> Tensor:
 
 
 def read_recordings(folder: Path) -> tuple[Corpus, Corpus]:
-    """The training and the test set of files `{digit}_{speaker}_{index}.wav`. Indices 0 to 4 are for testing."""
+    """The training and test sets of files `{digit}_{speaker}_{index}.wav`. Indices below 5 are tests."""
     training: Corpus = defaultdict(list)
     test: Corpus = defaultdict(list)
     for path in sorted(folder.iterdir()):

@@ -1,4 +1,4 @@
-"""Trains a character-level transducer on connected digits with the joint loss, and compares it with torchaudio's."""
+"""Trains a character-level transducer on spoken digits, and compares the joint loss with torchaudio's."""
 
 import argparse
 import random

@@ -1,7 +1,7 @@
 """What a pickle or a copy of a value holds.
 
-Stored pickles name the four functions that rebuild values, so each keeps its name, module and parameters. A new
-layout gets a new function. tests/python/stored_values.pickle is a sample.
+Stored pickles name the four functions that rebuild values, so each keeps its name, module and parameters.
+A new layout gets a new function. tests/python/stored_values.pickle is a sample.
 """
 
 from collections.abc import Callable

@@ -28,7 +28,8 @@ def test_machine_code_is_for_the_gpus_present_or_else_the_usual_ones(nvcc, smi, 
     script = tmp_path / "choose.cmake"
     script.write_text(
         f'cmake_minimum_required(VERSION 3.22)\ninclude("{RULE}")\n'
-        f'sternway_default_cuda_architectures(chosen "{tmp_path}/nvcc" "{tmp_path}/smi")\nmessage("${{chosen}}")'
+        f'sternway_default_cuda_architectures(chosen "{tmp_path}/nvcc" "{tmp_path}/smi")\n'
+        'message("${chosen}")'
     )
     chosen = subprocess.run(["cmake", "-P", script], capture_output=True, text=True, check=True).stderr
     assert chosen.strip().split(";") == [*(f"{number}-real" for number in machine_code), "75-virtual"]

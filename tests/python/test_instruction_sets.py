@@ -15,7 +15,7 @@ DIGESTS = """
             x = sw.cast(random.standard_normal((50, 3, classes)) * 20, dtype)
             results = [
                 *sw.ctc_loss_and_grad(x, random.integers(1, classes, (3, 20))),
-                *(function(x, axis) for function in (sw.softmax, sw.log_softmax, sw.logsumexp) for axis in (0, 2)),
+                *(op(x, axis) for op in (sw.softmax, sw.log_softmax, sw.logsumexp) for axis in (0, 2)),
                 *(sw.cast(x, other) for other in ("float16", "bfloat16", "int8", "int64")),
                 sw.overlap_add(x, 2),
             ]

@@ -11,7 +11,7 @@ def log_softmax(x):
 
 
 class Lattice:
-    """One sequence: `logits` is [T, U+1, V + durations]. An arc is (t, u, token, duration's index or None)."""
+    """One sequence: `logits` is [T, U+1, V + durations]. An arc is (t, u, token, duration index or None)."""
 
     def __init__(
         self, logits, target, *, blank=0, durations=None, sigma=0.0, delay_penalty=0.0, from_logits=True

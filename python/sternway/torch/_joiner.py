@@ -14,7 +14,7 @@ from sternway.torch._bridge import BadTypeError, BadValueError
 class Joiner:
     """A joiner module, with the parameters, modes, autocast and random numbers that it has now.
 
-    Making one tries the module on a few made-up nodes, which leaves it and the random generators as they were.
+    Making one tries the module on a few made-up nodes. That changes neither it nor the random generators.
 
     Attributes:
         parameters: What `__call__` takes stand-ins for.
@@ -67,7 +67,9 @@ class Joiner:
         state = {name: parameters[number] for name, number in self._numbers.items()} | self._buffers
         # Autocast's cache would share one cast of a weight between graphs that are freed one by one.
         with torch.autocast(*self._autocast, cache_enabled=False):
-            logits: Tensor = torch.func.functional_call(self._module, state, (encoded, predicted), tie_weights=False)
+            logits: Tensor = torch.func.functional_call(
+                self._module, state, (encoded, predicted), tie_weights=False
+            )
         return logits
 
     @contextlib.contextmanager
@@ -104,8 +106,8 @@ class Joiner:
         # A joiner that routes nodes between experts may round differently.
         if (one - other).abs().max() > torch.finfo(logits.dtype).eps ** 0.5 * one.abs().max():
             raise BadValueError(
-                "joint_rnnt_loss: the joiner mixes nodes, as batch norm does in training, so it cannot be run "
-                "in pieces; use a layer norm, or call rnnt_loss on its whole output"
+                "joint_rnnt_loss: the joiner mixes nodes, as batch norm does in training, so it cannot be "
+                "run in pieces; use a layer norm, or call rnnt_loss on its whole output"
             )
         return logits
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 
 import sternway as sw
@@ -54,7 +55,7 @@ class _Plan(NamedTuple):
 
 
 def _rows(values: Tensor, indices: Tensor) -> Tensor:
-    return values.index_select(0, indices.flatten()).unflatten(0, indices.shape)
+    return torch.nn.functional.embedding(indices, values)
 
 
 def _condense(plan: _Plan, tile: Tile, logits: Tensor) -> Tensor:
@@ -130,7 +131,7 @@ class _CondensedLogits(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         plan: _Plan = ctx.plan
         needed = ctx.needs_input_grad[2:]
-        inputs = [x.detach() for x in ctx.saved_tensors]
+        inputs = [x.detach().requires_grad_(each) for x, each in zip(ctx.saved_tensors, needed, strict=True)]
         wanted = [index for index, is_needed in enumerate(needed) if is_needed]
         # Sums over tiles are in float32 or wider. An input that the joiner never uses keeps None.
         totals: list[Tensor | None] = [None] * len(inputs)
@@ -144,11 +145,11 @@ class _CondensedLogits(torch.autograd.Function):
         with plan.joiner.in_its_modes():
             for number, tile in _tiles_to_visit(plan, grad):
                 indices = (tile.frames, tile.positions)
-                leaves = [*map(_rows, inputs, indices), *(x.detach() for x in inputs[2:])]
-                sources = [leaves[index].requires_grad_() for index in wanted]
                 with torch.enable_grad():  # type: ignore[no-untyped-call]
-                    # Copies, in case the joiner works in place.
-                    logits = plan.joiner(leaves[2:], leaves[0].clone(), leaves[1].clone(), number)
+                    pieces = [*map(_rows, inputs, indices), *inputs[2:]]
+                    # Edges stand for the values as they are now, even if the joiner then works in place.
+                    sources = [get_gradient_edge(pieces[index]) for index in wanted]
+                    logits = plan.joiner(pieces[2:], pieces[0], pieces[1], number)
                 if not logits.requires_grad:
                     continue
                 upstream = _expand_gradient(plan, tile, logits, _rows(grad.flatten(0, 2), tile.nodes))

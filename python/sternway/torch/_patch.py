@@ -113,7 +113,7 @@ _TARGETS = (
 
 
 def patch() -> Patch:
-    """Routes `torch.nn.functional.ctc_loss`, torchaudio's `rnnt_loss` and transformers' TDT loss here from now on.
+    """Routes `torch.nn.functional.ctc_loss`, torchaudio's `rnnt_loss` and transformers' TDT loss to sternway.
 
     That includes `torch.nn.CTCLoss` and `torchaudio.transforms.RNNTLoss`. It imports neither library, and
     works whether they are imported before or after it. As a context manager it undoes all that at the end of

@@ -101,7 +101,7 @@ class Patch:
 class _LateImports:
     """An import hook that applies the open patches to a module as soon as it has run.
 
-    Importing the libraries beforehand would cost seconds, and fix their settings before the user has made them.
+    Importing the libraries beforehand would cost seconds, and fix their settings before the user makes them.
     """
 
     patches: ClassVar[list[Patch]] = []

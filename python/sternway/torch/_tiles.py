@@ -50,7 +50,7 @@ class Tiling:
     def covering_all(self) -> Iterator[Tile]:
         """Rectangles of nodes, so that the joiner's work on one input alone is shared along a row or column.
 
-        They are always the same. Padding within one takes the inputs of its sequence's last frame or position.
+        They are always the same. Padding in one takes the inputs of its sequence's last frame or position.
         """
         _, most_frames, most_positions = self.shape
         for group, frame_count, position_count in self._groups():
@@ -76,7 +76,7 @@ class Tiling:
             yield Tile(frames, frames // most_frames * most_positions + part % most_positions, part)
 
     def _groups(self) -> Iterator[tuple[slice, int, int]]:
-        """Runs of sequences that fit one tile together, or single ones, with their most frames and positions."""
+        """Single sequences, or runs that fit one tile together, with their most frames and positions."""
         start = real = longest = widest = 0
         for index, (_, frames, positions) in enumerate(self._sequences):
             padded = (index + 1 - start) * max(longest, frames) * positions
