@@ -91,7 +91,7 @@ class Joiner:
         parameters = [parameter.detach() for parameter in self.parameters]
         first_nodes = []
         for others in (1.0, -3.0):
-            with self._seeded(0), torch.enable_grad():  # type: ignore[no-untyped-call]
+            with self._seeded(0), torch.enable_grad():
                 before = [generator.get_state() for generator in self._generators]
                 logits = self._call(
                     parameters, _made_up(encoded, others)[:, :, None], _made_up(predicted, others)[:, None]

@@ -90,7 +90,7 @@ def _nodes_that_matter(grad: Tensor, tolerance: float) -> Tensor:
     ascending, order = masses.sort()
     # NaN and infinity fail the comparison and stay, so that a loss scaler sees them.
     is_kept = ~(ascending.cumsum_(1) < allowance)
-    return (torch.empty_like(is_kept).scatter_(1, order, is_kept) & (masses != 0)).flatten()
+    return torch.empty_like(is_kept).scatter_(1, order, is_kept).logical_and_(masses != 0).flatten()
 
 
 def _tiles_to_visit(plan: _Plan, grad: Tensor) -> Iterator[tuple[int, Tile]]:
@@ -127,7 +127,7 @@ class _CondensedLogits(torch.autograd.Function):
         return condensed
 
     @staticmethod
-    @once_differentiable  # type: ignore[untyped-decorator]
+    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         plan: _Plan = ctx.plan
         needed = ctx.needs_input_grad[2:]
@@ -145,7 +145,7 @@ class _CondensedLogits(torch.autograd.Function):
         with plan.joiner.in_its_modes():
             for number, tile in _tiles_to_visit(plan, grad):
                 indices = (tile.frames, tile.positions)
-                with torch.enable_grad():  # type: ignore[no-untyped-call]
+                with torch.enable_grad():
                     pieces = [*map(_rows, inputs, indices), *inputs[2:]]
                     # Edges stand for the values as they are now, even if the joiner then works in place.
                     sources = [get_gradient_edge(pieces[index]) for index in wanted]
@@ -269,7 +269,7 @@ def joint_rnnt_loss(
     plan = _Plan(replayable, tiling, classes, tokens)
     condensed = _CondensedLogits.apply(
         plan, anchor, encoded.flatten(0, 1), predicted.flatten(0, 1), *replayable.parameters
-    )  # type: ignore[no-untyped-call]
+    )
     condensed_targets = torch.full((shape[0], shape[2] - 1), _LABEL, device=encoded.device)
     return transducer_loss(_OP, condensed, condensed_targets, frames, labels, blank=_BLANK, **options).to(
         plan.compute_dtype
