@@ -16,8 +16,7 @@ foreach(isa baseline avx512_shim best)
   math(EXPR seed "${seed} + 1")
   add_test(NAME fuzz.${isa} COMMAND sternway_fuzz -seed=${seed} -runs=2000 -max_len=512 -len_control=0
            -verbosity=0 -print_funcs=0 -timeout=120)
-  set_tests_properties(fuzz.${isa} PROPERTIES
-    FAIL_REGULAR_EXPRESSION "never ran" SKIP_REGULAR_EXPRESSION "STERNWAY_ISA: the value is")
+  set_tests_properties(fuzz.${isa} PROPERTIES FAIL_REGULAR_EXPRESSION "never ran" SKIP_RETURN_CODE 77)
   if(NOT isa STREQUAL "best")
     set_tests_properties(fuzz.${isa} PROPERTIES ENVIRONMENT STERNWAY_ISA=${isa})
   endif()
