@@ -240,7 +240,7 @@ def main() -> None:
     )
     if options.threads > 1:
         report.table(
-            "second thread",
+            "A second thread",
             (thread_row(case, options) for case in selected("threads", THREADED_CASES)),
             "RNN-T loss plus gradient, with the same bits on two threads as on one.",
         )
@@ -256,7 +256,7 @@ def main() -> None:
         f"Loss plus gradient, with durations {DURATIONS}.",
     )
     report.table(
-        "joint",
+        "Joint loss",
         (
             joint_row(case, posteriors, options)
             for case in selected("joint", JOINT_CASES)
@@ -265,7 +265,7 @@ def main() -> None:
         f"Forward and backward of the joiner Linear(tanh(e + p)) of width {JOINER_WIDTH}, and of the loss.",
     )
     report.table(
-        "joint memory",
+        "Memory of the joint loss",
         map(memory_row, selected("memory", [MEMORY_CASE])),
         "What one forward and backward pass adds to the peak resident memory.",
     )
