@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import random
 import re
 from pathlib import Path
 
@@ -258,13 +259,82 @@ class OverNodes(nn.BatchNorm1d):
         return super().forward(x.flatten(0, -2)).view_as(x)
 
 
-@pytest.mark.parametrize("layer", [OverNodes(WIDTH), nn.Softmax(0), nn.Softmax(1), nn.Softmax(2)], ids=str)
-def test_a_joiner_that_mixes_nodes_is_refused_and_left_as_it_was(layer):
-    case = problem(layer)
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+MIXERS = {
+    "batch norm": OverNodes(WIDTH),
+    **{f"softmax over {axis}": nn.Softmax(axis) for axis in range(3)},
+    **{f"looks back on {axis}": Apply(lambda x, axis=axis: x.cumsum(axis)) for axis in range(3)},
+}
+
+
+@pytest.mark.parametrize("disguise", ["none", "a mask", "zero weights"])
+@pytest.mark.parametrize("mixer", MIXERS)
+def test_a_joiner_that_mixes_nodes_is_refused_and_left_as_it_was(mixer, disguise):
+    case = problem(MIXERS[mixer])
+    with torch.no_grad():
+        case.joiner.rest[-1].bias[0] = -1e9 * (disguise == "a mask")
+        case.joiner.rest[-1].weight *= disguise != "zero weights"
     state = copy.deepcopy(case.joiner.state_dict())
     with pytest.raises(sw.ValueError, match="mixes nodes"):
         case.joint()
     torch.testing.assert_close(case.joiner.state_dict(), state, rtol=0, atol=0)
+
+
+def test_a_joiner_that_changes_a_buffer_is_refused():
+    with pytest.raises(sw.ValueError, match=r"changes its buffer rest\.1\.weight_u"):
+        problem(nn.utils.spectral_norm(nn.Linear(WIDTH, WIDTH))).joint()
+
+
+def test_backward_uses_the_buffers_of_the_forward_pass():
+    case = problem(OverNodes(WIDTH).eval())
+    expected, loss = case.results(case.plain()), case.joint()
+    case.joiner.rest[1].running_var *= 4
+    assert_near(case.results(loss), expected, 1e-5)
+
+
+def test_a_joiner_that_answers_differently_in_backward_is_an_error():
+    rng = random.Random(0)
+    layer = Apply(lambda x: x)
+    loss = problem(layer).joint()
+    layer.function = lambda x: x * rng.uniform(1.2, 2)
+    with pytest.raises(sw.ValueError, match="other logits in backward"):
+        loss.backward()
+
+
+def test_a_compiled_joiner_with_dropout_runs_uncompiled():
+    """Compiled code draws other masks, and the compiler gives up after a few shapes, in one pass perhaps."""
+    case, graphs = problem(nn.Dropout(0.4)), []
+    expected = case.results((torch.manual_seed(1), case.joint())[1])
+    case.joiner = torch.compile(case.joiner, backend=lambda graph, _: graphs.append(graph) or graph)
+    assert_near(case.results((torch.manual_seed(1), case.joint())[1]), expected, 0)
+    assert not graphs
+
+
+def test_cached_parametrizations_get_their_gradients():
+    case = problem(nn.utils.parametrizations.weight_norm(nn.Linear(WIDTH, WIDTH)))
+    with nn.utils.parametrize.cached():
+        case.assert_same()
+
+
+def test_a_second_derivative_is_an_error():
+    case = problem()
+    loss = case.joint()
+    (grad,) = torch.autograd.grad(loss, case.encoded, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        torch.autograd.grad(loss + grad.square().sum(), case.encoded)
+
+
+def test_a_lazy_joiner_is_refused():
+    with pytest.raises(sw.ValueError, match="call it once"):
+        problem(nn.LazyLinear(WIDTH)).joint()
 
 
 def test_batch_norm_is_fine_in_eval_mode():
@@ -278,6 +348,8 @@ def test_a_weight_outside_the_joiner_is_refused():
     case.joiner.register_forward_hook(lambda _, __, logits: logits * outside)
     with pytest.raises(sw.ValueError, match="not among its parameters"):
         case.joint()
+    with torch.no_grad():
+        assert_near([case.joint()], [case.plain()], 1e-6)
 
 
 @pytest.mark.parametrize(

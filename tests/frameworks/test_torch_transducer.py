@@ -164,6 +164,14 @@ def test_a_bad_label_or_length_is_a_runtime_error(index, value, words):
     assert isinstance(raised.value, sw.ValueError)
 
 
+def test_tdt_needs_durations_and_takes_an_empty_batch():
+    lengths = torch.zeros(0, dtype=torch.int32)
+    arguments = (torch.zeros(0, 3, 2, 6), None, lengths.view(0, 1), lengths, lengths, 0)
+    assert swt.tdt_loss(*arguments, [0, 1]) == 0
+    with pytest.raises(sw.TypeError, match="durations is None"):
+        swt.tdt_loss(*arguments, None)
+
+
 def ran_here(loss):
     nodes = [loss.grad_fn]
     for node in nodes:

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 
@@ -113,7 +112,6 @@ class _CondensedLogits(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plan: _Plan, anchor: Tensor | None, *inputs: Tensor) -> Tensor:
         ctx.plan = plan
-        ctx.save_for_backward(*inputs)
         encoded, predicted, *parameters = (x.detach() for x in inputs)
         width = _DURATIONS + plan.joiner.width - plan.classes
         condensed = encoded.new_empty((*plan.tiling.shape, width), dtype=torch.float64)
@@ -124,17 +122,27 @@ class _CondensedLogits(torch.autograd.Function):
             condensed.view(-1, width).index_copy_(
                 0, tile.nodes.flatten(), _condense(plan, tile, logits).view(-1, width)
             )
+        ctx.save_for_backward(condensed[..., _BLANK].to(plan.joiner.dtype, copy=True), *inputs)
         return condensed
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        plan: _Plan = ctx.plan
-        needed = ctx.needs_input_grad[2:]
-        inputs = [x.detach().requires_grad_(each) for x, each in zip(ctx.saved_tensors, needed, strict=True)]
+        blanks, *inputs = ctx.saved_tensors
+        return None, None, *_InputGradients.apply(ctx.plan, ctx.needs_input_grad[2:], grad, blanks, *inputs)
+
+
+class _InputGradients(torch.autograd.Function):
+    """The backward pass of `_CondensedLogits`. As a node of its own it makes a second derivative an error."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, plan: _Plan, needed: Sequence[bool], grad: Tensor, blanks: Tensor, *saved: Tensor
+    ) -> tuple[Tensor | None, ...]:
+        inputs = [x.detach().requires_grad_(each) for x, each in zip(saved, needed, strict=True)]
         wanted = [index for index, is_needed in enumerate(needed) if is_needed]
         # Sums over tiles are in float32 or wider. An input that the joiner never uses keeps None.
         totals: list[Tensor | None] = [None] * len(inputs)
+        replay = _ReplayCheck(blanks)
 
         def total_of(index: int) -> Tensor:
             if (total := totals[index]) is None:
@@ -152,10 +160,10 @@ class _CondensedLogits(torch.autograd.Function):
                     logits = plan.joiner(pieces[2:], pieces[0], pieces[1], number)
                 if not logits.requires_grad:
                     continue
+                replay.add(tile, logits.gather(-1, plan.tokens_of(tile))[..., _BLANK])
                 upstream = _expand_gradient(plan, tile, logits, _rows(grad.flatten(0, 2), tile.nodes))
-                for index, part in zip(
-                    wanted, torch.autograd.grad(logits, sources, upstream, allow_unused=True), strict=True
-                ):
+                parts = torch.autograd.grad(logits, sources, upstream, allow_unused=True)
+                for index, part in zip(wanted, parts, strict=True):
                     if part is None:
                         continue
                     total = total_of(index)
@@ -163,10 +171,39 @@ class _CondensedLogits(torch.autograd.Function):
                         total.index_add_(0, indices[index].flatten(), part.flatten(0, 2).to(total.dtype))
                     else:
                         total += part
+        replay.require_same()
         if all(total is None for total in totals):  # no node had any mass
             for index in wanted:
                 total_of(index)
-        return None, None, *totals
+        return tuple(totals)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> None:
+        raise NotImplementedError(f"{_OP}: sternway has no second derivatives")
+
+
+class _ReplayCheck:
+    """Compares the blank's logits in `backward` with those of the forward pass.
+
+    A joiner can depend on things that cannot be put back, such as Python's random numbers or an attribute.
+    """
+
+    def __init__(self, blanks: Tensor) -> None:
+        self._blanks = blanks.flatten()
+        self._change, self._count = blanks.new_zeros((), dtype=torch.float32), 0
+
+    def add(self, tile: Tile, blanks: Tensor) -> None:
+        before = self._blanks[tile.nodes].float()
+        self._change += ((blanks.float() - before).abs() / (1 + before.abs())).nan_to_num(0, 0, 0).sum()
+        self._count += before.numel()
+
+    def require_same(self) -> None:
+        """Tiles of other shapes round differently, most of all in half types and TF32."""
+        if self._change > max(4 * torch.finfo(self._blanks.dtype).eps, 5e-3) * self._count:
+            raise BadValueError(
+                f"{_OP}: the joiner gave other logits in backward than in the forward pass; it must not "
+                "change in between, and must take any random numbers from PyTorch's default generator"
+            )
 
 
 def _check_inputs(encoded: Tensor, predicted: Tensor, joiner: torch.nn.Module) -> None:

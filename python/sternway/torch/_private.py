@@ -1,6 +1,7 @@
 """Every use of PyTorch's private interface."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor  # noqa: E402
 from torch._subclasses.fake_tensor import FakeTensor  # noqa: E402
 from torch._subclasses.functional_tensor import FunctionalTensor  # noqa: E402
 from torch.autograd import forward_ad  # noqa: E402
+from torch.nn.utils import parametrize  # noqa: E402
 from torch.utils._device import DeviceContext  # noqa: E402
 
 _C: Any = torch._C
@@ -79,6 +81,16 @@ class FunctionObject:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._torchdynamo_inline(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def without_parametrization_cache() -> Iterator[None]:
+    """Suspends any `parametrize.cached()` block around the caller."""
+    depth, parametrize._cache_enabled = parametrize._cache_enabled, 0
+    try:
+        yield
+    finally:
+        parametrize._cache_enabled = depth
 
 
 def base_of(x: Tensor) -> Tensor:

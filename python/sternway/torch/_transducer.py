@@ -1,6 +1,6 @@
 """The RNN-T loss with torchaudio's signature, and the TDT loss with that of transformers."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 import sternway as sw
-from sternway.torch._bridge import BadValueError, check_input
+from sternway.torch._bridge import BadTypeError, BadValueError, check_input
 from sternway.torch._labels import Lengths, as_lengths, as_targets
 from sternway.torch._loss import Loss
 from sternway.torch._operator import Operator, Spec, like
@@ -206,6 +206,8 @@ def tdt_loss(
         raise BadValueError(
             f"tdt_loss: reduction is {reduction!r}, but must be one of {', '.join(_TDT_REDUCTIONS)}"
         )
+    if not isinstance(durations, Sized):
+        raise BadTypeError(f"tdt_loss: durations is {durations!r}, but must be a list of integers")
     check_input("tdt_loss", "token_logits", token_logits)
     logits = token_logits
     if duration_logits is not None:
@@ -229,5 +231,5 @@ def tdt_loss(
         durations=durations,
     )
     if reduction == "mean":
-        return (loss / lengths.to(loss.device).clamp(min=1)).mean()
+        return (loss / lengths.to(loss.device).clamp(min=1)).sum() / max(len(loss), 1)
     return loss / lengths.sum().clamp(min=1) if reduction == "mean_volume" else loss
