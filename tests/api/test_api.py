@@ -47,7 +47,7 @@ def test_a_break_passes_only_when_the_newest_release_explains_it(language, tmp_p
     for path, old, new, _ in CHANGES[language]:
         text = (tmp_path / path).read_text()
         assert old in text
-        (tmp_path / path).write_text(text.replace(old, new))
+        (tmp_path / path).write_text(text.replace(old, new, 1))
     names = [name for *_, name in CHANGES[language] if name]
     notes = "".join(f"- `{name}` has changed.\n" for name in names)
 
