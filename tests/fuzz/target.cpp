@@ -10,6 +10,7 @@
 
 #include "buffer.h"
 #include "calls.h"
+#include "skipping.h"
 #include "sternway/sternway.h"
 
 namespace sternway::fuzz {
@@ -147,15 +148,9 @@ void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept { 
 void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, std::size_t /*bytes*/) noexcept { std::free(block); }
 
-/// Skips the run if STERNWAY_ISA names loops that are not here, since every call would then be refused.
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
-  try {
-    static_cast<void>(sternway::instruction_set());
-  } catch (const sternway::Error& error) {
-    std::fprintf(stderr, "skipped: %s\n", error.what());
-    std::_Exit(77);
-  }
+  if (sternway::skips_instruction_set()) std::_Exit(sternway::kSkipped);
   return 0;
 }
 

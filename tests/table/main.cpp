@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "matrix.h"
+#include "skipping.h"
 #include "sternway/plugin_host.h"
 #include "table.h"
 
@@ -20,9 +21,6 @@ constexpr const char* kUsage =
     "Sizes are cumulative, and shards count from 0. With --plugin the device is by default the plug-in's\n"
     "first, a support matrix is printed, and a missing kernel is no failure unless --complete is given.\n"
     "Even then the transducer losses may be missing.\n";
-
-// What ctest takes for "skipped".
-constexpr int kSkipped = 77;
 
 struct Settings {
   Device device = kCpu;
@@ -109,17 +107,6 @@ Verdict judge(const Case& entry, const Settings& settings, SupportMatrix& matrix
   return !trial.failures.empty() ? Verdict::failed : excused ? Verdict::missing : Verdict::passed;
 }
 
-/// Why this host cannot run the instruction set that STERNWAY_ISA asks for; empty if it can.
-std::string instruction_set_obstacle() {
-  if (std::getenv("STERNWAY_ISA") == nullptr) return "";
-  try {
-    instruction_set();
-    return "";
-  } catch (const Error& error) {
-    return error.what();
-  }
-}
-
 /// glibc would hand each large array back to the kernel, and fault its pages in again for the next.
 void keep_freed_memory() {
 #ifdef __GLIBC__
@@ -129,10 +116,7 @@ void keep_freed_memory() {
 }
 
 int run(int count, char** arguments) {
-  if (const std::string obstacle = instruction_set_obstacle(); !obstacle.empty()) {
-    std::printf("skipped: %s\n", obstacle.c_str());
-    return kSkipped;
-  }
+  if (skips_instruction_set()) return kSkipped;
   const Settings settings = parse_settings(count, arguments);
   const Table cases = chosen_cases(settings);
   if (settings.list) {
