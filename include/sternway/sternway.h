@@ -2,8 +2,10 @@
 
 #include "sternway/align.h"
 #include "sternway/context.h"
+#include "sternway/ctc_decoder.h"
 #include "sternway/decode.h"
 #include "sternway/error.h"
+#include "sternway/ngram_model.h"
 #include "sternway/operator.h"
 #include "sternway/ops.h"
 #include "sternway/plugin_host.h"

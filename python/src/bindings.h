@@ -6,7 +6,9 @@ namespace sternway::python {
 
 void bind_align(nb::module_& module);
 void bind_blocks(nb::module_& module);
+void bind_ctc_decoder(nb::module_& module);
 void bind_decode(nb::module_& module);
+void bind_ngram_model(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_plugins(nb::module_& module);
 void bind_protocols(nb::module_& module);

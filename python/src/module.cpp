@@ -105,6 +105,8 @@ NB_MODULE(_core, module) {
   python::bind_align(module);
   python::bind_protocols(module);
   python::bind_decode(module);
+  python::bind_ngram_model(module);
+  python::bind_ctc_decoder(module);
   python::bind_blocks(module);
   python::bind_plugins(module);
   python::bind_runtime(module);

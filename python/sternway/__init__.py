@@ -8,7 +8,13 @@ import typing as _typing
 
 from sternway._core import *  # noqa: F403
 from sternway._core import __version__ as __version__
+from sternway._ctc_decoder import CtcDecoder as CtcDecoder
+from sternway._ctc_decoder import DecoderStream as DecoderStream
 from sternway._hypothesis import Hypothesis as Hypothesis
+from sternway._hypothesis import StreamUpdate as StreamUpdate
+from sternway._hypothesis import Transcript as Transcript
+from sternway._hypothesis import Word as Word
+from sternway._ngram_model import NgramModel as NgramModel
 from sternway._no_grad import no_grad as no_grad
 from sternway._registry import Kernel as Kernel
 from sternway._registry import Operator as Operator

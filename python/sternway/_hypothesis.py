@@ -1,3 +1,5 @@
+"""What the decoders return."""
+
 from typing import NamedTuple
 
 
@@ -9,4 +11,30 @@ class Hypothesis(NamedTuple):
     frames: list[int]
 
 
-Hypothesis.__module__ = "sternway"  # the name that a pickle keeps
+class Word(NamedTuple):
+    """A word, its frames [start, end), and the probability of its least certain token."""
+
+    text: str
+    start: int
+    end: int
+    confidence: float
+
+
+class Transcript(NamedTuple):
+    """`acoustic_score` is the text's log-probability; `score` adds the language model and hot words."""
+
+    text: str
+    words: list[Word]
+    score: float
+    acoustic_score: float
+
+
+class StreamUpdate(NamedTuple):
+    """The words that a chunk made final, and the best guess at those after them."""
+
+    final: list[Word]
+    pending: list[Word]
+
+
+# The name that a pickle keeps.
+Hypothesis.__module__ = Word.__module__ = Transcript.__module__ = StreamUpdate.__module__ = "sternway"

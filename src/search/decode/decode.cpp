@@ -1,4 +1,4 @@
-// ctc_greedy_decode and ctc_beam_decode: their checks, the greedy search, and a search for each sequence.
+// ctc_greedy_decode and ctc_beam_decode: the greedy search, and a search for each sequence.
 #include "sternway/decode.h"
 
 #include <algorithm>
@@ -7,41 +7,18 @@
 
 #include "base/check.h"
 #include "base/host_memory.h"
-#include "ops/sequence_checks.h"
 #include "search/batch_scheduler.h"
+#include "search/decode/arguments.h"
 #include "search/decode/beam_search.h"
-#include "tensor/tensor_data.h"
 
 namespace sternway {
 namespace {
 
+using search::Batch;
 using search::BatchScheduler;
+using search::checked_batch;
 using search::FrameReader;
 using search::Steps;
-
-/// The search cannot pause within a pass over the beam. At this width one takes some milliseconds.
-constexpr int64_t kWidestBeam = 65'536;
-
-struct Batch {
-  View scores;
-  FrameLayout layout;
-  /// A copy, so that a `progress` that changes the caller's cannot mislead the decoder.
-  std::vector<int64_t> lengths;
-  int64_t blank;
-};
-
-Batch checked_batch(std::string_view op, const Tensor& log_probs, const Tensor& input_lengths, int64_t blank,
-                    bool batch_first) {
-  check_host_scores(op, log_probs);
-  check_on_cpu(op, "input_lengths", input_lengths);
-  const FrameLayout layout = checked_frames(op, "log_probs", log_probs, input_lengths, batch_first);
-  blank = checked_blank(op, "log_probs", layout.classes, blank);
-  const Integers given = integers_of(detail::kernel_view(input_lengths));
-  std::vector<int64_t> lengths(layout.batch);
-  for (int64_t sequence = 0; sequence < layout.batch; ++sequence)
-    lengths[sequence] = layout.length(sequence, given);
-  return {log_probs.view(), layout, std::move(lengths), blank};
-}
 
 double total_frames(const Batch& batch) {
   return std::accumulate(batch.lengths.begin(), batch.lengths.end(), 0.0);
@@ -140,13 +117,7 @@ std::vector<std::vector<Hypothesis>> ctc_beam_decode(const Tensor& log_probs, co
                                                      const BeamDecodeOptions& options) try {
   constexpr std::string_view kOp = "ctc_beam_decode";
   const Batch batch = checked_batch(kOp, log_probs, input_lengths, options.blank, options.batch_first);
-  if (options.beam_width < 1 || options.beam_width > kWidestBeam) {
-    fail(kOp, "beam_width is ", options.beam_width, ", but must be from 1 to ", kWidestBeam);
-  }
-  if (options.n_best < 1 || options.n_best > options.beam_width) {
-    fail(kOp, "n_best is ", options.n_best, ", but must be from 1 to beam_width, which is ",
-         options.beam_width);
-  }
+  search::check_beam(kOp, options.beam_width, options.n_best);
   for (const int64_t length : batch.lengths) {
     if (length > INT32_MAX) {
       fail(kOp, "log_probs has a sequence of ", length, " frames, but one can have at most ", INT32_MAX);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <memory>
 
 #include "base/dispatch.h"
@@ -44,6 +45,11 @@ class alignas(64) FrameReader {
   int64_t classes() const { return layout_.classes; }
   const cpu::Peak& peak(int64_t row) const { return peaks_[row]; }
   FrameScores scores(int64_t row) const { return {address(row, 0), is_double()}; }
+
+  /// The logarithm of the sum of exp(score - peak), for a frame whose peak is finite.
+  double log_sum_below_peak(int64_t row) const {
+    return std::log(loops_.sum_below_peak(address(row, 0), classes(), peaks_[row].score));
+  }
 
   /// Lists which of the kItemsPerStep classes from `first` on score at least `floor`, counted from `first`.
   /// Returns how many do.

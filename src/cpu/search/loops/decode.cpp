@@ -127,8 +127,25 @@ int64_t list_at_least(const void* scores, int64_t classes, double lowest, std::i
   return count;
 }
 
-constexpr DecodeLoops kLoops{{find_peaks<float>, list_at_least<float>},
-                             {find_peaks<double>, list_at_least<double>}};
+template <class Real>
+double sum_below_peak(const void* scores, int64_t classes, double peak) {
+  const auto* const row = static_cast<const Real*>(scores);
+  Vector<Real> sum{};
+  const auto add = [&](Group<Real> group) {
+    STERNWAY_UNROLL
+    for (Vector<Real>& score : group.scores) score -= static_cast<Real>(peak);
+    exp_nonpositive(group.scores);
+    STERNWAY_UNROLL
+    for (const Vector<Real> term : group.scores) sum += term;
+  };
+  int64_t i = 0;
+  for (; i + kGroupClasses <= classes; i += kGroupClasses) add({row + i, kGroupClasses});
+  if (i < classes) add({row + i, classes - i});
+  return reduce_sum(sum);
+}
+
+constexpr DecodeLoops kLoops{{find_peaks<float>, list_at_least<float>, sum_below_peak<float>},
+                             {find_peaks<double>, list_at_least<double>, sum_below_peak<double>}};
 
 }  // namespace
 }  // namespace STERNWAY_ISA

@@ -18,6 +18,8 @@ struct DecodeLoops {
                        Peak* peaks);
     /// Lists the classes that score at least `floor` and more than -inf, in rising order, and counts them.
     std::int64_t (*list_at_least)(const void* row, std::int64_t classes, double floor, std::int32_t* labels);
+    /// The sum of exp(score - `peak`), where `peak` is the frame's largest score and is finite.
+    double (*sum_below_peak)(const void* row, std::int64_t classes, double peak);
   };
 
   ForDType float32;

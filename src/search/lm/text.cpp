@@ -1,0 +1,126 @@
+#include "search/lm/text.h"
+
+#include <array>
+#include <bit>
+#include <utility>
+
+namespace sternway::search {
+namespace {
+
+constexpr char32_t kReplacement = 0xfffd;
+
+/// Every `step`-th code point from `first` to `last` is a capital. Their lower cases start at `lower`.
+struct Capitals {
+  char32_t first;
+  char32_t last;
+  char32_t lower;
+  char32_t step = 1;
+
+  bool contains(char32_t letter) const {
+    return letter >= first && letter <= last && (letter - first) % step == 0;
+  }
+};
+
+/// In rising order.
+constexpr auto kCapitals = std::to_array<Capitals>({
+    {0x41, 0x5a, 0x61},       {0xc0, 0xd6, 0xe0},          {0xd8, 0xde, 0xf8},
+    {0x100, 0x12e, 0x101, 2}, {0x130, 0x130, 0x69},        {0x132, 0x136, 0x133, 2},
+    {0x139, 0x147, 0x13a, 2}, {0x14a, 0x176, 0x14b, 2},    {0x178, 0x178, 0xff},
+    {0x179, 0x17d, 0x17a, 2}, {0x181, 0x181, 0x253},       {0x182, 0x184, 0x183, 2},
+    {0x186, 0x186, 0x254},    {0x187, 0x187, 0x188},       {0x189, 0x18a, 0x256},
+    {0x18b, 0x18b, 0x18c},    {0x18e, 0x18e, 0x1dd},       {0x18f, 0x18f, 0x259},
+    {0x190, 0x190, 0x25b},    {0x191, 0x191, 0x192},       {0x193, 0x193, 0x260},
+    {0x194, 0x194, 0x263},    {0x196, 0x196, 0x269},       {0x197, 0x197, 0x268},
+    {0x198, 0x198, 0x199},    {0x19c, 0x19c, 0x26f},       {0x19d, 0x19d, 0x272},
+    {0x19f, 0x19f, 0x275},    {0x1a0, 0x1a4, 0x1a1, 2},    {0x1a6, 0x1a6, 0x280},
+    {0x1a7, 0x1a7, 0x1a8},    {0x1a9, 0x1a9, 0x283},       {0x1ac, 0x1ac, 0x1ad},
+    {0x1ae, 0x1ae, 0x288},    {0x1af, 0x1af, 0x1b0},       {0x1b1, 0x1b2, 0x28a},
+    {0x1b3, 0x1b5, 0x1b4, 2}, {0x1b7, 0x1b7, 0x292},       {0x1b8, 0x1b8, 0x1b9},
+    {0x1bc, 0x1bc, 0x1bd},    {0x1c4, 0x1c4, 0x1c6},       {0x1c5, 0x1c5, 0x1c6},
+    {0x1c7, 0x1c7, 0x1c9},    {0x1c8, 0x1c8, 0x1c9},       {0x1ca, 0x1ca, 0x1cc},
+    {0x1cb, 0x1db, 0x1cc, 2}, {0x1de, 0x1ee, 0x1df, 2},    {0x1f1, 0x1f1, 0x1f3},
+    {0x1f2, 0x1f4, 0x1f3, 2}, {0x1f6, 0x1f6, 0x195},       {0x1f7, 0x1f7, 0x1bf},
+    {0x1f8, 0x21e, 0x1f9, 2}, {0x220, 0x220, 0x19e},       {0x222, 0x232, 0x223, 2},
+    {0x23a, 0x23a, 0x2c65},   {0x23b, 0x23b, 0x23c},       {0x23d, 0x23d, 0x19a},
+    {0x23e, 0x23e, 0x2c66},   {0x241, 0x241, 0x242},       {0x243, 0x243, 0x180},
+    {0x244, 0x244, 0x289},    {0x245, 0x245, 0x28c},       {0x246, 0x24e, 0x247, 2},
+    {0x386, 0x386, 0x3ac},    {0x388, 0x38a, 0x3ad},       {0x38c, 0x38c, 0x3cc},
+    {0x38e, 0x38f, 0x3cd},    {0x391, 0x3a1, 0x3b1},       {0x3a3, 0x3ab, 0x3c3},
+    {0x400, 0x40f, 0x450},    {0x410, 0x42f, 0x430},       {0x460, 0x480, 0x461, 2},
+    {0x48a, 0x4be, 0x48b, 2}, {0x4c0, 0x4c0, 0x4cf},       {0x4c1, 0x4cd, 0x4c2, 2},
+    {0x4d0, 0x52e, 0x4d1, 2}, {0x531, 0x556, 0x561},       {0x10a0, 0x10c5, 0x2d00},
+    {0x1c90, 0x1cba, 0x10d0}, {0x1cbd, 0x1cbf, 0x10fd},    {0x1e00, 0x1e94, 0x1e01, 2},
+    {0x1e9e, 0x1e9e, 0xdf},   {0x1ea0, 0x1efe, 0x1ea1, 2}, {0xa78b, 0xa78b, 0xa78c},
+    {0xa78d, 0xa78d, 0x265},  {0xff21, 0xff3a, 0xff41},
+});
+
+constexpr auto kUnspacedScripts = std::to_array<std::pair<char32_t, char32_t>>({
+    {0x0e00, 0x109f},    // Thai, Lao, Tibetan, Myanmar
+    {0x1780, 0x17ff},    // Khmer
+    {0x3040, 0x312f},    // kana, Bopomofo
+    {0x3400, 0x9fff},    // Han
+    {0xf900, 0xfaff},    // Han, compatibility forms
+    {0x20000, 0x3ffff},  // Han, rare
+});
+
+void append_utf8(char32_t point, std::string& text) {
+  const int continuations = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+  constexpr std::array<char32_t, 4> kLeadBits{0, 0xc0, 0xe0, 0xf0};
+  text += static_cast<char>(kLeadBits[continuations] | point >> 6 * continuations);
+  for (int i = continuations; i-- > 0;) text += static_cast<char>(0x80 | (point >> 6 * i & 0x3f));
+}
+
+char32_t fold(char32_t letter, CaseFolding folding) {
+  constexpr char32_t kDotlessI = 0x131;
+  constexpr char32_t kFinalSigma = 0x3c2;
+  constexpr char32_t kSigma = 0x3c3;
+  if (letter == 'I' && folding == CaseFolding::turkish) return kDotlessI;
+  return letter == kFinalSigma ? kSigma : to_lower(letter);
+}
+
+}  // namespace
+
+char32_t code_point(std::string_view character) {
+  const auto lead = static_cast<unsigned char>(character[0]);
+  const std::size_t size = lead < 0x80 ? 1 : std::countl_one(lead);
+  if (size != character.size() || size > 4 || (lead & 0xc0) == 0x80) return kReplacement;
+  char32_t point = size == 1 ? lead : lead & 0x7f >> size;
+  for (const char byte : character.substr(1)) point = point << 6 | (byte & 0x3f);
+  return point;
+}
+
+char32_t to_lower(char32_t letter) {
+  if (letter < 0x80) return letter >= 'A' && letter <= 'Z' ? letter + ('a' - 'A') : letter;
+  const auto* const run = std::ranges::lower_bound(kCapitals, letter, {}, &Capitals::last);
+  return run != kCapitals.end() && run->contains(letter) ? run->lower + (letter - run->first) : letter;
+}
+
+bool is_lower(char32_t letter) {
+  if (letter < 0x80) return letter >= 'a' && letter <= 'z';
+  return std::ranges::any_of(
+      kCapitals, [&](const Capitals& run) { return run.contains(letter - run.lower + run.first); });
+}
+
+bool is_unspaced(char32_t character) {
+  return std::ranges::any_of(kUnspacedScripts, [&](const auto& script) {
+    return character >= script.first && character <= script.second;
+  });
+}
+
+void append_folded(std::string_view text, CaseFolding folding, std::string& folded) {
+  if (folding == CaseFolding::none) {
+    folded += text;
+    return;
+  }
+  while (!text.empty()) {
+    const std::string_view character = take_character(text);
+    const char32_t point = code_point(character);
+    if (point == kReplacement) {
+      folded += character;
+    } else {
+      append_utf8(fold(point, folding), folded);
+    }
+  }
+}
+
+}  // namespace sternway::search

@@ -1,0 +1,133 @@
+#pragma once
+
+// A beam search over texts. A hypothesis is a text and the class of its last frame, and sums the probability
+// of all paths to that pair, whichever tokens they use. In each frame:
+//
+// 1. Each hypothesis is extended by the frame's best class. The best result sets a floor, `beam_threshold`
+// below.
+// 2. The other classes that could keep a hypothesis above the floor follow, best first. The floor rises with
+// each
+//    new best, and when there are more candidates than the beam has room for.
+// 3. The candidates above the floor become the beam. Only they get their tokens recorded.
+//
+// Nothing depends on how the frames are cut into calls, so a stream and a single call give the same bits.
+#include <memory>
+#include <vector>
+
+#include "search/decode/frame_reader.h"
+#include "search/words/index_map.h"
+#include "search/words/text_scorer.h"
+#include "search/words/tokens.h"
+
+namespace sternway::search {
+
+class WordSearch {
+ public:
+  /// The options have been checked. `hotwords` may be null.
+  WordSearch(std::shared_ptr<const Language> language, std::shared_ptr<const HotwordGraph> hotwords,
+             const SearchOptions& options);
+
+  const Language& language() const { return *language_; }
+  int64_t frames() const { return frames_; }
+  /// A rough time for a frame.
+  double nanoseconds_per_frame() const;
+
+  /// Takes a frame of the reader's block. Its peak must be finite.
+  void advance(const FrameReader& reader, int64_t row);
+
+  /// The words that all hypotheses have come to agree on since the last call, and the best one's other words.
+  StreamUpdate update(bool keep_final);
+  /// The best transcripts if the frames end here. The search can go on.
+  std::vector<Transcript> results();
+
+ private:
+  struct Hypothesis {
+    TextState text;
+    /// The log-probability of all its paths, and of the best one, which the tokens describe.
+    double acoustic = 0;
+    double best_path = 0;
+    /// The class of the last frame. Unless that is the blank, the hypothesis is in the middle of a token.
+    int32_t last = 0;
+    /// The tokens before that one.
+    PathId path = TokenTree::kEmpty;
+    int64_t token_start = 0;
+    float token_peak = 0;
+    /// `path` and that token, once a successor has ended it.
+    PathId ended_path = TokenTree::kEmpty;
+
+    double estimate() const { return acoustic + text.estimate(); }
+  };
+
+  /// A hypothesis for the next beam.
+  struct Candidate {
+    TextState text;
+    double acoustic;
+    double best_path;
+    int32_t last;
+    /// The hypothesis that its best path comes from.
+    int32_t source;
+    /// The log-probability of `last` in this frame.
+    double score;
+
+    double estimate() const { return acoustic + text.estimate(); }
+  };
+
+  struct ScoredClass {
+    double score;
+    int32_t label;
+  };
+
+  /// Fills `offered_` with the classes beside the best whose log-probability is at least `least`, best first.
+  void list_classes(const FrameReader& reader, int64_t row, double log_sum, double least);
+  /// Extends each hypothesis by a class.
+  void offer(ScoredClass offered);
+  void add_candidate(const Candidate& candidate);
+  /// Raises the floor to the estimate that `beam_width` candidates reach.
+  void tighten_floor();
+  /// Fills `survivors_`.
+  void select();
+  void adopt_survivors();
+
+  /// Drops the hypotheses that differ from the best in a token that is `max_delay` old.
+  void enforce_delay();
+  /// Frees the tokens and contexts that the beam no longer needs. It changes no result.
+  void collect();
+
+  const Hypothesis& best() const;
+  /// The token that a hypothesis is in the middle of, as if it ended here.
+  Token last_token(const Hypothesis& hypothesis) const;
+  void trace(const Hypothesis& hypothesis, TranscriptBuilder& builder) const;
+
+  std::shared_ptr<const Language> language_;
+  TextScorer scorer_;
+  int32_t blank_;
+  int64_t n_best_;
+  std::size_t width_;
+  double threshold_;
+  double token_min_logp_;
+  bool prunes_history_;
+  int64_t max_delay_;
+
+  int64_t frames_ = 0;
+  /// Empty if no allowed text has a path.
+  std::vector<Hypothesis> beam_;
+  /// The highest estimate in the beam.
+  double top_estimate_ = 0;
+  TokenTree tokens_;
+  /// The tokens before those of the tree, and how many of its words `update` has returned.
+  TranscriptBuilder settled_;
+  std::size_t reported_words_ = 0;
+
+  // These last for one frame.
+  double floor_ = 0;
+  std::size_t next_tightening_ = 0;
+  std::vector<Candidate> candidates_;
+  IndexMap candidate_indices_;
+  std::vector<int32_t> labels_;
+  std::vector<ScoredClass> offered_;
+  std::vector<double> estimates_;
+  std::vector<int32_t> survivors_;
+  std::vector<Hypothesis> next_beam_;
+};
+
+}  // namespace sternway::search
