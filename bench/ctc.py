@@ -27,7 +27,7 @@ BFLOAT16_BOUND = 2**-8
 PEER_BOUND = 0.05
 # optax rounds each log-probability to bfloat16, and the errors add up along a path.
 HALF_PEER_BOUND = 0.25
-LEAD_GOAL, COPY_GOAL, TWO_THREAD_GOAL = 25, 1.3, 1.7
+LEAD_GOAL, COPY_GOAL, TWO_THREAD_GOAL, HESSIAN_GOAL = 25, 1.3, 1.7, 4
 LARGE_ALPHABET = 1000
 SHAPE = "T, B, V, L"
 
@@ -310,6 +310,30 @@ def thread_row(case: Case, options: harness.Options) -> Row:
     return {SHAPE: str(case), **times, "speed-up": gain, "ceiling": ceiling, "goal": goal}
 
 
+def hessian_row(case: Case, options: harness.Options) -> Row:
+    batch = Batch(case)
+    labels = (batch.targets, batch.frames, batch.labels)
+    vector = np.random.default_rng(1).standard_normal(batch.logits.shape, np.float32)
+    calls = {
+        "loss and gradient": with_sternway(batch),
+        "Hessian times a vector": lambda: sw.ctc_loss_hvp(batch.logits, *labels, vector=vector),
+    }
+    row: Row = {SHAPE: str(case)}
+
+    def check(answers: dict[str, Any]) -> None:
+        step = 1e-4
+        moved = (batch.logits + sign * step * vector.astype(np.float64) for sign in (1, -1))
+        ahead, behind = (sw.ctc_loss_and_grad(x, *labels)[1].numpy() for x in moved)
+        product, truth = answers["Hessian times a vector"][1], (ahead - behind) / (2 * step)
+        row["error"] = harness.require_close(f"{case}: the product", product, truth, 1e-4)
+
+    times = harness.measure(calls, options, check)
+    cost = times["Hessian times a vector"].median / times["loss and gradient"].median
+    return (
+        row | times | {"times as long": cost, "goal": Goal(f"{HESSIAN_GOAL} gradients", HESSIAN_GOAL / cost)}
+    )
+
+
 def accuracy_row(case: Case) -> Row:
     batch = Batch(case)
     truth = np.asarray(with_pytorch(batch, "float64")()[1])
@@ -339,7 +363,7 @@ NOTES = {
 
 def main() -> None:
     options = harness.parse_options(
-        f"{__doc__} Cases have names like 'speed 150, 32, 28, 40', 'threads ...' and 'accuracy ...'.",
+        f"{__doc__} Cases have names like 'speed 150, 32, 28, 40', 'threads ...' and 'hessian ...'.",
         threaded=True,
     )
 
@@ -364,6 +388,11 @@ def main() -> None:
             "accuracy",
             map(accuracy_row, selected("accuracy", ACCURACY_CASES)),
             "The largest float32 gradient error on long input, against PyTorch in float64.",
+        )
+        report.table(
+            "Hessian",
+            (hessian_row(case, options) for case in selected("hessian", TYPICAL_CASES)),
+            "The error is against differences of the float64 gradient.",
         )
     if options.threads == 2:
         report.table(

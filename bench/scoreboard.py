@@ -35,6 +35,7 @@ PARTS = [
     Part("transducer", threads=2),
     Part("operators"),
     Part("operators", threads=2),
+    Part("dtypes"),
     Part("tiny"),
     Part("frameworks"),
     Part("scaling"),

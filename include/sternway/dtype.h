@@ -18,19 +18,33 @@ enum class DType : std::uint8_t {
   bfloat16,
   float32,
   float64,
+  complex64,
+  complex128,
+  float8_e4m3fn,
+  float8_e5m2,
 };
 
-inline constexpr std::array kAllDTypes{DType::boolean, DType::int8,   DType::uint8,   DType::int16,
-                                       DType::int32,   DType::int64,  DType::float16, DType::bfloat16,
-                                       DType::float32, DType::float64};
+inline constexpr std::array kAllDTypes{
+    DType::boolean,   DType::int8,       DType::uint8,         DType::int16,      DType::int32,
+    DType::int64,     DType::float16,    DType::bfloat16,      DType::float32,    DType::float64,
+    DType::complex64, DType::complex128, DType::float8_e4m3fn, DType::float8_e5m2};
+/// The real dtypes that every operator computes with; `is_floating` is true of these alone.
 inline constexpr std::array kFloatingDTypes{DType::float16, DType::bfloat16, DType::float32, DType::float64};
+inline constexpr std::array kComplexDTypes{DType::complex64, DType::complex128};
 
-/// Storage for the two half types. They have no arithmetic; convert with `cast`.
+/// Storage for the half and float8 types. They have no arithmetic; convert with `cast`.
 struct Float16 {
   std::uint16_t bits;
 };
 struct BFloat16 {
   std::uint16_t bits;
+};
+
+struct Float8E4M3 {
+  std::uint8_t bits;
+};
+struct Float8E5M2 {
+  std::uint8_t bits;
 };
 
 /// Bytes per element.
@@ -39,6 +53,8 @@ constexpr std::int64_t size_of(DType dtype) {
     case DType::boolean:
     case DType::int8:
     case DType::uint8:
+    case DType::float8_e4m3fn:
+    case DType::float8_e5m2:
       return 1;
     case DType::int16:
     case DType::float16:
@@ -49,27 +65,21 @@ constexpr std::int64_t size_of(DType dtype) {
       return 4;
     case DType::int64:
     case DType::float64:
+    case DType::complex64:
       return 8;
+    case DType::complex128:
+      return 16;
   }
   return 0;
 }
 
-constexpr bool is_floating(DType dtype) {
-  switch (dtype) {
-    case DType::float16:
-    case DType::bfloat16:
-    case DType::float32:
-    case DType::float64:
-      return true;
-    case DType::boolean:
-    case DType::int8:
-    case DType::uint8:
-    case DType::int16:
-    case DType::int32:
-    case DType::int64:
-      break;
-  }
-  return false;
+constexpr bool is_floating(DType dtype) { return dtype >= DType::float16 && dtype <= DType::float64; }
+constexpr bool is_complex(DType dtype) { return dtype == DType::complex64 || dtype == DType::complex128; }
+constexpr bool is_float8(DType dtype) { return dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2; }
+
+/// Whether a tensor of this dtype can have a gradient: all but bool and the integers.
+constexpr bool is_differentiable(DType dtype) {
+  return is_floating(dtype) || is_complex(dtype) || is_float8(dtype);
 }
 
 /// NumPy's name: "bool", "float32", ...
@@ -78,7 +88,7 @@ std::string_view name_of(DType dtype);
 /// The inverse of `name_of`; throws TypeError for any other name.
 DType parse_dtype(std::string_view name);
 
-/// The dtype whose elements are `T`.
+/// The dtype whose elements are `T`. The complex ones hold `std::complex`.
 template <class T>
 constexpr DType dtype_of() {
   using U = std::remove_cv_t<T>;
@@ -98,6 +108,12 @@ constexpr DType dtype_of() {
     return DType::float16;
   } else if constexpr (std::is_same_v<U, BFloat16>) {
     return DType::bfloat16;
+  } else if constexpr (std::is_same_v<U, Float8E4M3>) {
+    return DType::float8_e4m3fn;
+  } else if constexpr (std::is_same_v<U, Float8E5M2>) {
+    return DType::float8_e5m2;
+  } else if constexpr (requires(U number) { number.imag(); }) {
+    return dtype_of<typename U::value_type>() == DType::float32 ? DType::complex64 : DType::complex128;
   } else if constexpr (std::is_same_v<U, float>) {
     return DType::float32;
   } else {

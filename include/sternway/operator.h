@@ -36,6 +36,7 @@ struct Inference {
 
 /// What a gradient rule gets: it fills `input_grads[i]` wherever `needed[i]`, with the input's shape and
 /// dtype. An undefined gradient is zero, and a dense input's gradient may be a `SelectedRows`.
+/// A rule that only calls operators with gradients has a second derivative.
 struct Backward {
   /// Values that the definition does not save are `kMeta` tensors.
   std::span<const Tensor> inputs;

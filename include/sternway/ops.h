@@ -15,7 +15,8 @@
 //   may overlap the inputs, which are then read as if they had been copied first.
 // - Bad arguments throw before anything is written.
 // - The same input gives the same bits on every run and at any thread count.
-// - The `_grad` functions are for hosts with a tape of their own; sternway's tape cannot differentiate them.
+// - The `_grad` functions are for hosts with a tape of their own. The gradient of a complex value is, as in
+//   PyTorch, that of its real part plus i times that of its imaginary part.
 
 namespace sternway {
 
@@ -31,15 +32,15 @@ Tensor log_softmax_grad(const Tensor& y, const Tensor& y_grad, int axis = -1, co
 
 /// An empty slice or one of -inf gives -inf, and one with +inf gives +inf. A ragged `x` keeps its splits; its
 /// axis 0 can be reduced only along with all the others, which gives a dense result. int32 and int64 give
-/// float32.
+/// float32. A complex `x` gives the principal logarithm; the edges are those of its real parts, with phase 0.
 Tensor logsumexp(const Tensor& x, const LogsumexpOptions& options = {}, const Tensor& out = {});
-/// y_grad * softmax(x) over the reduced axes: 0 for a slice of -inf, NaN for one with +inf. `y` must be the
-/// result of `logsumexp` for this `x`; a kernel uses it only where its rounding cannot show.
+/// y_grad * conj(softmax(x)) over the reduced axes: 0 for a slice of -inf, NaN for one with +inf. `y` must be
+/// the result of `logsumexp` for this `x`; a kernel uses it only where its rounding cannot show.
 Tensor logsumexp_grad(const Tensor& x, const Tensor& y, const Tensor& y_grad,
                       const LogsumexpOptions& options = {}, const Tensor& out = {});
 
-/// Cuts [..., N] into [..., frame_length, frames], or with axis 0 cuts [N, ...] into [frames, frame_length,
-/// ...], where frames = 1 + (N + pad - frame_length) / hop_length. Any dtype.
+/// Cuts [..., N] into [..., frame_length, frames], or on any other axis than -1 cuts [..., N, ...] into
+/// [..., frames, frame_length, ...], where frames = 1 + (N + pad - frame_length) / hop_length. Any dtype.
 Tensor frame(const Tensor& x, std::int64_t frame_length, std::int64_t hop_length,
              const FrameOptions& options = {}, const Tensor& out = {});
 /// Each sample gets the sum of its copies, in rising frame order. Only the shape of `x` is used.
@@ -75,7 +76,8 @@ inline TensorArray split(const Tensor& x, std::initializer_list<std::int64_t> se
 }
 
 /// Rounds once, to nearest even. Floating to integer truncates and saturates, and NaN gives 0; integer to
-/// integer wraps; to bool is `!= 0`. Keeps the layout.
+/// integer wraps; to bool is `!= 0`; complex to real keeps the real part. float8_e4m3fn has no infinity,
+/// and saturates at 448. Keeps the layout.
 Tensor cast(const Tensor& x, DType dtype, const Tensor& out = {});
 
 /// A deep copy that keeps the layout. An undefined `x` gives an undefined result and leaves `out` alone.
@@ -113,6 +115,21 @@ LossAndGrad ctc_loss_and_grad(const Tensor& logits, const Tensor& targets, const
 /// dtype), and with `norm_by_times` by 1 / its length. Frames past a length become 0.
 Tensor ctc_loss_grad(const Tensor& saved_grad, const Tensor& loss_grad, const Tensor& input_lengths = {},
                      const CtcGradOptions& options = {}, const Tensor& out = {});
+
+/// How fast a loss and its gradient change as the logits move along a vector.
+struct SlopeAndProduct {
+  /// Like the loss: the inner product of the vector and the gradient without `loss_grad`.
+  Tensor slope;
+  /// Like the gradient: the Hessian times the vector.
+  Tensor product;
+};
+
+/// The derivative of `ctc_loss_and_grad` along `vector`, which is like `logits` and finite outside padding.
+/// Both results are 0 for a sequence with no path, and NaN for one whose loss is.
+SlopeAndProduct ctc_loss_hvp(const Tensor& logits, const Tensor& vector, const Tensor& targets,
+                             const Tensor& input_lengths = {}, const Tensor& target_lengths = {},
+                             const CtcOptions& options = {}, const SlopeAndProduct& out = {},
+                             const Tensor& loss_grad = {});
 
 /// The RNN-T loss of each target. `logits` is [B, T, U+1, V], or ragged with the T * (U+1) rows of each
 /// sequence packed. Targets, lengths and the loss are as for `ctc_loss`. Padding is never read. A sequence

@@ -22,7 +22,7 @@ struct LogsumexpOptions {
 };
 
 struct FrameOptions {
-  /// -1 or 0: where the signal runs. The two differ for a 1-D signal too, in the layout of the frames.
+  /// The axis of the signal, which becomes [frames, frame_length]; only -1 gives [frame_length, frames].
   int axis = -1;
   /// Zeros before and after the signal.
   std::array<std::int64_t, 2> pad{};
@@ -31,6 +31,7 @@ struct FrameOptions {
 };
 
 struct OverlapAddOptions {
+  /// As for `frame`, so it counts the axes of the result.
   int axis = -1;
   bool frames_first = false;
 };

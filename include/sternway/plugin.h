@@ -75,14 +75,21 @@ enum {
   STERNWAY_FLOAT16 = 6,
   STERNWAY_BFLOAT16 = 7,
   STERNWAY_FLOAT32 = 8,
-  STERNWAY_FLOAT64 = 9
+  STERNWAY_FLOAT64 = 9,
+  /* The extended dtypes; see STERNWAY_KERNEL_EXTENDED_DTYPES. */
+  STERNWAY_COMPLEX64 = 10, /* two float32, the real part first */
+  STERNWAY_COMPLEX128 = 11,
+  STERNWAY_FLOAT8_E4M3FN = 12,
+  STERNWAY_FLOAT8_E5M2 = 13
 };
 
 /* Sets of dtypes. Their meaning is fixed: a dtype that is added later will not be in them. */
 #define STERNWAY_DTYPE_BIT(dtype) (UINT64_C(1) << (dtype))
 #define STERNWAY_INTEGER_DTYPES UINT64_C(0x03e)
 #define STERNWAY_FLOATING_DTYPES UINT64_C(0x3c0)
-#define STERNWAY_ALL_DTYPES UINT64_C(0x3ff)
+#define STERNWAY_ALL_DTYPES UINT64_C(0x3ff) /* all but the extended ones */
+#define STERNWAY_COMPLEX_DTYPES UINT64_C(0xc00)
+#define STERNWAY_FLOAT8_DTYPES UINT64_C(0x3000)
 
 /* A handle from `allocate`, or the plug-in's own stream handle. The host only stores and compares them. */
 typedef void* sternway_buffer;
@@ -150,6 +157,7 @@ typedef sternway_status (*sternway_kernel_function)(const sternway_call* call, s
  * BASIC KERNELS, without attributes. With all of these for float32 or float64, the host composes softmax,
  * log_softmax, logsumexp and their gradients, wherever the plug-in has no kernel of its own for them. With
  * "cast" too, it composes them for the half types from the float32 ones. Infinities and NaN follow IEEE 754.
+ * Their second derivatives always need "subtract", "multiply", "exp" and "reduce_sum".
  *
  *   "copy": x -> y                  The same bits. It serves `assign`. Offer every dtype.
  *   "add": a, b -> a + b            In place. It also serves the tape, which sums gradients with it.
@@ -165,7 +173,8 @@ typedef sternway_status (*sternway_kernel_function)(const sternway_call* call, s
  *
  *   "cast": x -> y                  In place. One shape, of any rank; y has any other dtype. Rounds once, to
  *     nearest even. Floating to integer truncates and saturates, and NaN gives 0; integer to integer wraps;
- *     to bool is `!= 0`.
+ *     to bool is `!= 0`. y has an extended dtype only if "cast" is registered for that one too. Complex to
+ *     real keeps the real part, and float8_e4m3fn saturates at 448.
  */
 
 /* SLICES. Values are [outer, length, inner], and a slice runs along `length`. Those marked ' are
@@ -178,7 +187,7 @@ typedef sternway_status (*sternway_kernel_function)(const sternway_call* call, s
  *   "log_softmax_grad": y, dy -> dx         In place. dy - exp(y) * sum(dy)
  *   "logsumexp": x -> y'                    A slice of -inf gives -inf; one with +inf, and no NaN, +inf.
  *   "logsumexp_grad": x, y', dy' -> dx      dy * (the safe softmax of x). y has been rounded, so exp(x - y)
- *                                           loses digits when y is large.
+ *                                           loses digits when y is large. A complex softmax is conjugated.
  */
 typedef struct sternway_slice_attributes {
   size_t size;
@@ -228,7 +237,7 @@ typedef struct sternway_row_attributes {
   const int64_t* splits;  /* host memory, [rows + 1] */
   const int64_t* sources; /* host memory, [source_count] */
   int64_t source_count;   /* at least 1 */
-  uint64_t fill;          /* its low element_size bytes are the element */
+  uint64_t fill;          /* its low element_size bytes are the element; of complex128, the real part */
 } sternway_row_attributes;
 
 /* CTC. The host resolves padded, batch-first and ragged scores and all forms of targets into the arrays
@@ -290,7 +299,12 @@ typedef struct sternway_ctc_attributes {
 
 enum {
   /* The host gives this kernel only contiguous views, through scratch where need be. Not for "copy". */
-  STERNWAY_KERNEL_NEEDS_CONTIGUOUS = 1
+  STERNWAY_KERNEL_NEEDS_CONTIGUOUS = 1,
+  /* Without this flag, the extended dtypes in `dtypes` are ignored. Where a kernel lacks them, the host
+   * moves, sums and casts complex values as two strided real views, moves float8 as uint8, and sums float8
+   * through "cast" and float32. So only float8's "cast" and complex "logsumexp" and its gradient need new
+   * code. */
+  STERNWAY_KERNEL_EXTENDED_DTYPES = 2
 };
 
 typedef struct sternway_kernel {

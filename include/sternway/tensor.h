@@ -83,13 +83,13 @@ class Tensor {
   void mark_modified() const;
 
   bool requires_grad() const;
-  /// Only for a floating tensor that no recorded operator produced.
+  /// Only for a tensor that `is_differentiable`, and that no recorded operator produced.
   const Tensor& set_requires_grad(bool required = true) const;
 
   /// Adds to the `grad()` of every tensor that requires one and that this one depends on. `grad` has this
   /// tensor's shape and dtype and defaults to ones; it may be row-sparse. If it throws, no gradient has
-  /// changed.
-  void backward(const Tensor& grad = {}) const;
+  /// changed. `create_graph` records this pass, so that the gradients can be differentiated in turn.
+  void backward(const Tensor& grad = {}, bool create_graph = false) const;
 
   /// Undefined until a `backward` reaches this tensor. It has this tensor's layout, except that the gradient
   /// of a dense tensor is row-sparse when all that was added to it was.

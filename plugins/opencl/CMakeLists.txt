@@ -24,7 +24,8 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files})
 file(CONFIGURE OUTPUT generated/kernel_files.inc CONTENT "@entries@" @ONLY)
 
 add_library(sternway_opencl MODULE
-  src/ctc.cpp src/device.cpp src/elementwise.cpp src/launch.cpp src/plugin.cpp src/programs.cpp src/softmax.cpp)
+  src/arithmetic.cpp src/ctc.cpp src/device.cpp src/elementwise.cpp src/launch.cpp src/plugin.cpp src/programs.cpp
+  src/softmax.cpp)
 target_include_directories(sternway_opencl PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
 target_compile_definitions(sternway_opencl PRIVATE CL_TARGET_OPENCL_VERSION=120)
 target_compile_options(sternway_opencl PRIVATE -Wall -Wextra -Wshadow $<$<BOOL:${STERNWAY_WERROR}>:-Werror>)

@@ -32,13 +32,6 @@ nb::object as_index(const Argument& argument, nb::handle value) {
   return number;
 }
 
-std::optional<DType> find_dtype(std::string_view name) {
-  // The floating ones come last, and are asked for most.
-  const auto found = std::find_if(kAllDTypes.rbegin(), kAllDTypes.rend(),
-                                  [name](DType dtype) { return name_of(dtype) == name; });
-  return found == kAllDTypes.rend() ? std::nullopt : std::optional(*found);
-}
-
 DType dtype_named(const Argument& argument, std::string_view name) {
   if (const auto dtype = find_dtype(name)) return *dtype;
   fail<TypeError>(argument.op, argument, " is '", name, "', but must be one of ", dtype_names());
@@ -164,6 +157,16 @@ Dims to_dims(const Argument& argument, nb::handle value) {
   return Dims(values);
 }
 
+std::optional<DType> find_dtype(std::string_view name) {
+  // The floating ones are asked for most.
+  for (const auto dtypes : std::array<std::span<const DType>, 2>{kFloatingDTypes, kAllDTypes}) {
+    for (const DType dtype : dtypes) {
+      if (name_of(dtype) == name) return dtype;
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<DType> dtype_of_code(char code, std::int64_t size) {
   const auto of_size = [size](std::initializer_list<DType> dtypes) -> std::optional<DType> {
     for (const DType dtype : dtypes) {
@@ -187,6 +190,9 @@ std::optional<DType> dtype_of_code(char code, std::int64_t size) {
     case 'f':
     case 'd':
       return of_size({DType::float16, DType::float32, DType::float64});
+    case 'F':
+    case 'D':
+      return of_size({DType::complex64, DType::complex128});
     default:
       return std::nullopt;
   }
@@ -209,7 +215,11 @@ DType to_dtype(const Argument& argument, nb::handle value) {
     return dtype_named(argument, text.substr(text.find('.') + 1));
   }
   // NumPy works out a dtype's name in Python, which takes longer than a small call.
-  const auto known = dtype_of_code(text_of(dtype.attr("char"))[0], nb::cast<int>(dtype.attr("itemsize")));
+  // The letters of the dtypes that a package adds mean nothing.
+  constexpr int kFirstAddedNumber = 256;
+  const char code =
+      nb::cast<int>(dtype.attr("num")) < kFirstAddedNumber ? text_of(dtype.attr("char"))[0] : '\0';
+  const auto known = dtype_of_code(code, nb::cast<int>(dtype.attr("itemsize")));
   return known ? *known : dtype_named(argument, text_of(dtype.attr("type").attr("__name__")));
 }
 

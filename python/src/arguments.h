@@ -51,6 +51,12 @@ nb::tuple items_of(const Argument& argument, nb::handle value, const char* wante
 /// Whether `value` is a sequence, or an array with at least one axis.
 bool has_items(nb::handle value);
 
+/// Whether NumPy has the dtype only through ml_dtypes.
+constexpr bool needs_ml_dtypes(DType dtype) { return dtype == DType::bfloat16 || is_float8(dtype); }
+
+/// Empty for a name that is none.
+std::optional<DType> find_dtype(std::string_view name);
+
 std::int64_t to_integer(const Argument& argument, nb::handle value);
 int to_int(const Argument& argument, nb::handle value);
 double to_number(const Argument& argument, nb::handle value);

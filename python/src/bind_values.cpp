@@ -32,13 +32,14 @@ nb::object get_grad(handle self) {
                                                     : call.run([&] { return tensor.grad(); }));
 }
 
-void backward(handle self, handle grad) {
+void backward(handle self, handle grad, handle create_graph) {
   Call call("backward");
+  const bool records = to_flag(call["create_graph"], create_graph);
   const Tensor root = call.input("self", self);
   const Tensor upstream =
       grad.is_none() ? Tensor() : call.gradient("grad", grad, root.dtype(), root.device());
   call.expect_long();  // the size of the root says nothing of the graph behind it
-  call.run([&] { root.backward(upstream); });
+  call.run([&] { root.backward(upstream, records); });
 }
 
 nb::object to(handle self, handle device) {
@@ -54,7 +55,7 @@ nb::object only_element(const char* op, const Dense& tensor) {
 }
 
 nb::object as_index(const Dense& tensor) {
-  if (is_floating(tensor.dtype()) || tensor.dtype() == DType::boolean || tensor.numel() != 1) {
+  if (is_differentiable(tensor.dtype()) || tensor.dtype() == DType::boolean || tensor.numel() != 1) {
     fail<TypeError>("index", "the tensor is ", tensor.dtype(), " with shape ", tensor.shape(),
                     ", but must hold one integer");
   }
@@ -177,8 +178,9 @@ nb::object make_tensor(handle data, handle dtype, handle device, handle requires
   const DType wanted = dtype.is_none() ? source.dtype() : to_dtype(call["dtype"], dtype);
   const Device target = device.is_none() ? source.device() : to_device(call["device"], device);
   const bool leaf = to_flag(call["requires_grad"], requires_grad);
-  if (leaf && !is_floating(wanted)) {
-    fail<TypeError>("tensor", "requires_grad is True, but the dtype is ", wanted, "; it must be floating");
+  if (leaf && !is_differentiable(wanted)) {
+    fail<TypeError>("tensor", "requires_grad is True, but the dtype is ", wanted,
+                    "; it must be floating or complex");
   }
   call.use(target);
   if (target != source.device() && target != kMeta) call.wait_for_arguments();
@@ -218,8 +220,9 @@ void bind_shared(nb::module_& module) {
                    })
       .def_prop_rw("grad", get_grad, set_grad, nb::for_setter(parameter("value")),
                    "The sum of what `backward` has sent here, or None. Assign None to clear it.")
-      .def("backward", backward, optional("grad"),
-           "Adds to the `grad` of every leaf that this value depends on. `grad` defaults to ones.")
+      .def("backward", backward, optional("grad"), nb::kw_only(), parameter("create_graph") = false,
+           "Adds to the `grad` of every leaf that this value depends on. `grad` defaults to ones.\n\n"
+           "With `create_graph` those gradients are on the tape, and can be differentiated in turn.")
       .def("to", to, parameter("device"),
            "This value if it is on `device`, or else a differentiable copy there.")
       .def(
@@ -235,7 +238,8 @@ void bind_dense(nb::module_& module) {
                             "A dense tensor. Make one with `tensor`, `empty` or `zeros`.")
       .def(
           "numpy", [](handle self) { return to_numpy("numpy", self); },
-          "An array on the same memory, or a copy if the tensor is on a GPU. bfloat16 needs ml_dtypes.")
+          "An array on the same memory, or a copy if the tensor is on a GPU. bfloat16 and float8 need "
+          "ml_dtypes.")
       .def(
           "tolist", [](handle self) { return to_readable_numpy("tolist", self).attr("tolist")(); },
           "The elements as nested lists of Python numbers.")
@@ -244,6 +248,10 @@ void bind_dense(nb::module_& module) {
           "The only element, as a Python number.")
       .def("__float__",
            [](const Dense& self) { return checked(PyNumber_Float(only_element("float", self).ptr())); })
+      .def("__complex__",
+           [](const Dense& self) {
+             return nb::handle(reinterpret_cast<PyObject*>(&PyComplex_Type))(only_element("complex", self));
+           })
       .def("__int__",
            [](const Dense& self) { return checked(PyNumber_Long(only_element("int", self).ptr())); })
       .def("__bool__",

@@ -44,7 +44,7 @@ class _Value:
     requires_grad: bool
     # None, or a value of this kind; the gradient of a Tensor may also be a SelectedRows.
     grad: Any
-    def backward(self, grad: _AnyValue | None = None) -> None: ...
+    def backward(self, grad: _AnyValue | None = None, *, create_graph: bool = False) -> None: ...
     def to(self, device: Any) -> Self: ...
     def detach(self) -> Self: ...
     def __reduce__(self) -> tuple[Any, ...]: ...
@@ -55,6 +55,7 @@ class Tensor(_Value):
     def tolist(self) -> Any: ...
     def item(self) -> Any: ...
     def __float__(self) -> float: ...
+    def __complex__(self) -> complex: ...
     def __int__(self) -> int: ...
     def __bool__(self) -> bool: ...
     def __index__(self) -> int: ...
@@ -299,6 +300,40 @@ def ctc_loss_and_grad(
     zero_infinity: bool = False,
     norm_by_times: bool = False,
     loss_grad: _AnyValue | None = None,
+    out: Sequence[_Out] | None = None,
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def ctc_loss_hvp(
+    logits: Ragged,
+    targets: _AnyValue,
+    input_lengths: _AnyValue | None = None,
+    target_lengths: _AnyValue | None = None,
+    *,
+    blank: int = 0,
+    reduction: str = "none",
+    from_logits: bool = True,
+    batch_first: bool = False,
+    zero_infinity: bool = False,
+    norm_by_times: bool = False,
+    loss_grad: _AnyValue | None = None,
+    vector: _AnyValue,
+    out: Sequence[_Out] | None = None,
+) -> tuple[Tensor, Ragged]: ...
+@overload
+def ctc_loss_hvp(
+    logits: _Array,
+    targets: _AnyValue,
+    input_lengths: _AnyValue | None = None,
+    target_lengths: _AnyValue | None = None,
+    *,
+    blank: int = 0,
+    reduction: str = "none",
+    from_logits: bool = True,
+    batch_first: bool = False,
+    zero_infinity: bool = False,
+    norm_by_times: bool = False,
+    loss_grad: _AnyValue | None = None,
+    vector: _AnyValue,
     out: Sequence[_Out] | None = None,
 ) -> tuple[Tensor, Tensor]: ...
 @overload

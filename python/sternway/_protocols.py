@@ -18,7 +18,7 @@ def compare(method: str, x: Tensor, other: Any) -> Any:
     """Element by element, with NumPy's broadcasting and result."""
     if isinstance(other, Tensor) or (hasattr(other, "__dlpack__") and not isinstance(other, np.ndarray)):
         other = _core._readable_numpy(_core.tensor(other))
-    elif not isinstance(other, int | float | np.generic | np.ndarray | list | tuple | range):
+    elif not isinstance(other, int | float | complex | np.generic | np.ndarray | list | tuple | range):
         return NotImplemented
     return getattr(operator, method)(_core._readable_numpy(x), other)
 

@@ -45,7 +45,7 @@ class TensorArray(tuple[Any, ...]):
             if item is not None:
                 item.grad = value
 
-    def backward(self, grad: Sequence[Any] | None = None) -> None:
+    def backward(self, grad: Sequence[Any] | None = None, *, create_graph: bool = False) -> None:
         """Calls `backward` on each item that requires a gradient, with its entry of `grad`, or ones."""
         grads = [None] * len(self) if grad is None else grad
         if not isinstance(grads, Sized):
@@ -62,7 +62,7 @@ class TensorArray(tuple[Any, ...]):
                 stand_in.requires_grad = True
                 stand_in.backward(grads[i])
         for i in roots:
-            self[i].backward(grads[i])
+            self[i].backward(grads[i], create_graph=create_graph)
 
     def to(self, device: Any) -> "TensorArray":
         """The items on `device`."""

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "autograd/tape.h"
@@ -117,12 +118,41 @@ Tensor unshared(const Tensor& grad) {
   return own && !grad.requires_grad() ? grad : assign(grad);
 }
 
+/// Under `create_graph`, puts the values that a gradient rule reads back where they were on the tape.
+void attach_saved(const std::shared_ptr<TapeNode>& node, TensorArray& inputs, TensorArray& outputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (node->inputs.elements[i]) inputs[i] = detail::attached(inputs[i], node->edges[i]);
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (node->outputs.elements[i])
+      outputs[i] =
+          detail::attached(outputs[i], {.leaf = {}, .node = node, .output_index = static_cast<int>(i)});
+  }
+}
+
+/// Under `create_graph`, a rule that wrote its results by hand has left them off the tape, where they would
+/// pass for constants. This makes a derivative of them an error instead.
+void mark_unrecorded(const Backward& call) {
+  static const auto* const kByHand = new OperatorDefinition{.name = "a gradient that its rule wrote by hand",
+                                                            .inputs = {{.name = "sources", .repeated = true}},
+                                                            .outputs = {{.name = "grad"}}};
+  TensorArray sources;
+  for (const auto list : {call.inputs, call.outputs, call.output_grads})
+    sources.insert(sources.end(), list.begin(), list.end());
+  for (Tensor& grad : call.input_grads) {
+    if (!grad.defined() || grad.requires_grad() || grad.numel() == 0) continue;
+    if (const auto node = detail::begin_node(*kByHand, sources, {}))
+      detail::finish_node(node, {&(grad = grad.detach()), 1});
+  }
+}
+
 class ReversePass {
  public:
   void send(const TapeNode::Edge& edge, const Tensor& grad) {
-    if (edge.leaf) return leaves_[edge.leaf].add_term(grad);
+    if (const auto leaf = edge.leaf.lock()) leaves_[leaf].add_term(grad);
+    if (!edge.node) return;
     Pending& pending = nodes_[edge.node->order];
-    pending.node = edge.node.get();
+    pending.node = edge.node;
     pending.grads.resize(edge.node->outputs.shapes.size());
     pending.grads[static_cast<std::size_t>(edge.output_index)].add_term(grad);
   }
@@ -141,7 +171,7 @@ class ReversePass {
 
  private:
   struct Pending {
-    const TapeNode* node = nullptr;
+    std::shared_ptr<TapeNode> node;
     std::vector<GradientSum> grads;
   };
 
@@ -150,7 +180,7 @@ class ReversePass {
     const OperatorDefinition& definition = *node.definition;
     if (definition.gradient == nullptr) {
       fail(kOp, definition.name, " has no gradient",
-           definition.name.ends_with("_grad") ? "; second derivatives are not supported" : "");
+           definition.name.ends_with("_grad") ? ", so this second derivative is not supported" : "");
     }
     check_unchanged(node, node.inputs, definition.inputs);
     check_unchanged(node, node.outputs, definition.outputs);
@@ -164,8 +194,12 @@ class ReversePass {
     std::vector<bool> needed;
     for (const auto& edge : node.edges) needed.push_back(edge.leads_anywhere());
     std::vector<Tensor> input_grads(needed.size());
-    definition.gradient(
-        {node.inputs.tensors(), node.outputs.tensors(), output_grads, node.attributes, needed, input_grads});
+    TensorArray inputs = node.inputs.tensors();
+    TensorArray outputs = node.outputs.tensors();
+    if (detail::is_recording()) attach_saved(pending.node, inputs, outputs);
+    const Backward call{inputs, outputs, output_grads, node.attributes, needed, input_grads};
+    definition.gradient(call);
+    if (detail::is_recording()) mark_unrecorded(call);
 
     for (std::size_t i = 0; i < needed.size(); ++i) {
       if (!needed[i] || !input_grads[i].defined()) continue;
@@ -183,20 +217,23 @@ class ReversePass {
 
 }  // namespace
 
-void Tensor::backward(const Tensor& grad) const {
+void Tensor::backward(const Tensor& grad, bool create_graph) const {
   if (!requires_grad()) {
-    fail(
-        kOp,
-        "this tensor depends on none that requires a gradient; gradients never do, since second derivatives ",
-        "are not supported");
+    fail(kOp, "this tensor depends on none that requires a gradient; a gradient does only ",
+         "after backward with create_graph");
   }
   if (grad.defined() && grad.device() != device())
     fail(kOp, "grad is on ", grad.device(), ", but must be on ", device());
   const NoGradScope not_recorded;
+  std::optional<detail::RecordingScope> recorded;
+  if (create_graph) recorded.emplace();
   const TapeNode::Edge root = detail::edge_to(*this);
   ReversePass pass;
-  pass.send(root, grad.defined() ? gradient_of_values(grad, *this, [] { return "grad"; })
-                                 : filled("backward", shape(), dtype(), device(), 1));
+  Tensor seed = grad.defined() ? gradient_of_values(grad, *this, [] { return "grad"; })
+                               : filled("backward", shape(), dtype(), device(), 1);
+  // Then every gradient that operators compute is on the tape, which `mark_unrecorded` relies on.
+  if (create_graph && !seed.requires_grad()) seed = seed.detach().set_requires_grad();
+  pass.send(root, seed);
   pass.run();
 }
 

@@ -48,6 +48,8 @@ TapeNode::Edge edge_to(const Tensor& tensor) {
 
 bool is_recording() { return recording; }
 
+RecordingScope::RecordingScope() { recording = true; }
+
 std::shared_ptr<TapeNode> begin_node(const OperatorDefinition& definition, std::span<const Tensor> inputs,
                                      const Attributes& attributes) {
   const auto differentiated = [&](std::size_t i) {
@@ -72,11 +74,21 @@ std::shared_ptr<TapeNode> begin_node(const OperatorDefinition& definition, std::
 void finish_node(const std::shared_ptr<TapeNode>& node, std::span<const Tensor> outputs) {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     save(node->outputs, outputs[i], rule_at(node->definition->outputs, i).saved);
-    if (!outputs[i].defined() || !is_floating(outputs[i].dtype())) continue;
+    if (!outputs[i].defined() || !is_differentiable(outputs[i].dtype())) continue;
     TensorData& data = *TensorAccess::data(outputs[i]);
     data.node = node;
     data.output_index = static_cast<int>(i);
   }
+}
+
+Tensor attached(const Tensor& saved, const TapeNode::Edge& edge) {
+  if (!saved.defined() || !edge.leads_anywhere() || !is_differentiable(saved.dtype())) return saved;
+  static const UnaryRule identity(
+      "saved", [](const Backward& call) { call.input_grads[0] = call.output_grads[0]; }, true);
+  // A node of its own, since the leaf may hold other elements by now, or none that were saved.
+  const Tensor result = identity.recorded(saved.detach().set_requires_grad(), {}, saved.detach());
+  TensorAccess::data(result)->node->edges[0] = edge;
+  return result;
 }
 
 UnaryRule::UnaryRule(std::string_view name, void (*gradient)(const Backward&), bool takes_sparse_gradients)

@@ -14,11 +14,12 @@ namespace sternway::detail {
 struct TapeNode {
   /// Where an input's gradient goes: to a leaf, to an output of an earlier call, or nowhere.
   struct Edge {
-    std::shared_ptr<TensorData> leaf;
+    /// Weak, since under `create_graph` a leaf owns its gradient, whose calls lead back here.
+    std::weak_ptr<TensorData> leaf;
     std::shared_ptr<TapeNode> node;
     int output_index = 0;
 
-    bool leads_anywhere() const { return leaf || node; }
+    bool leads_anywhere() const { return node || !leaf.expired(); }
   };
 
   struct Saved {
@@ -56,12 +57,24 @@ TapeNode::Edge edge_to(const Tensor& tensor);
 /// False inside a `NoGradScope`.
 bool is_recording();
 
+/// While one lives, this thread records whatever the scopes around it say.
+class RecordingScope {
+ public:
+  RecordingScope();
+
+ private:
+  NoGradScope restores_;
+};
+
 /// The node for a call that is about to run, or null if no input needs a gradient.
 std::shared_ptr<TapeNode> begin_node(const OperatorDefinition& definition, std::span<const Tensor> inputs,
                                      const Attributes& attributes);
 
 /// Makes the written `outputs` the results of `node`.
 void finish_node(const std::shared_ptr<TapeNode>& node, std::span<const Tensor> outputs);
+
+/// The elements of `saved` as a tensor whose gradient goes along `edge`.
+Tensor attached(const Tensor& saved, const TapeNode::Edge& edge);
 
 /// The gradient rule of a function of one tensor that has no kernel of its own, and so is not in the
 /// registry.

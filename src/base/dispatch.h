@@ -14,6 +14,21 @@ using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
 template <class T>
 inline constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
+template <class T>
+inline constexpr bool kIsFloat8 = std::is_same_v<T, Float8E4M3> || std::is_same_v<T, Float8E5M2>;
+
+/// A complex element as kernels hold it. `std::complex` does not compile for a GPU.
+template <class Real>
+struct alignas(2 * sizeof(Real)) Complex {
+  using Part = Real;
+
+  Real real;
+  Real imag;
+};
+
+template <class T>
+inline constexpr bool kIsComplex = std::is_same_v<T, Complex<float>> || std::is_same_v<T, Complex<double>>;
+
 // A switch on a dtype names every one and has no default, so that the compiler points to each place that a
 // new dtype must reach.
 
@@ -22,22 +37,11 @@ inline constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, 
 [[noreturn]] void fail_unhandled_size(std::int64_t bytes);
 
 /// The dtype of `Compute`; float32 for one that is not floating.
-constexpr DType compute_dtype(DType dtype) {
-  switch (dtype) {
-    case DType::float64:
-      return DType::float64;
-    case DType::boolean:
-    case DType::int8:
-    case DType::uint8:
-    case DType::int16:
-    case DType::int32:
-    case DType::int64:
-    case DType::float16:
-    case DType::bfloat16:
-    case DType::float32:
-      break;
-  }
-  return DType::float32;
+constexpr DType compute_dtype(DType dtype) { return dtype == DType::float64 ? dtype : DType::float32; }
+
+/// The dtype of each of a complex dtype's two parts.
+constexpr DType part_dtype(DType complex) {
+  return complex == DType::complex64 ? DType::float32 : DType::float64;
 }
 
 constexpr bool is_integer(DType dtype) { return dtype >= DType::int8 && dtype <= DType::int64; }
@@ -68,6 +72,10 @@ decltype(auto) with_floating_type(DType dtype, const Body& body) {
     case DType::int16:
     case DType::int32:
     case DType::int64:
+    case DType::complex64:
+    case DType::complex128:
+    case DType::float8_e4m3fn:
+    case DType::float8_e5m2:
       break;
   }
   fail_unhandled(dtype);
@@ -94,11 +102,19 @@ decltype(auto) with_element_type(DType dtype, const Body& body) {
     case DType::float32:
     case DType::float64:
       return with_floating_type(dtype, body);
+    case DType::complex64:
+      return body.template operator()<Complex<float>>();
+    case DType::complex128:
+      return body.template operator()<Complex<double>>();
+    case DType::float8_e4m3fn:
+      return body.template operator()<Float8E4M3>();
+    case DType::float8_e5m2:
+      return body.template operator()<Float8E5M2>();
   }
   fail_unhandled(dtype);
 }
 
-/// The same with the unsigned integer of `bytes` bytes, for kernels that only move elements.
+/// The same with the unsigned integer of `bytes` bytes, at most 8, for kernels that only move elements.
 template <class Body>
 decltype(auto) with_word_type(std::int64_t bytes, const Body& body) {
   if (bytes == 1) return body.template operator()<std::uint8_t>();

@@ -9,7 +9,8 @@ std::string_view version() { return STERNWAY_VERSION; }
 
 std::string_view name_of(DType dtype) {
   static constexpr auto kNames = std::to_array<std::string_view>(
-      {"bool", "int8", "uint8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"});
+      {"bool", "int8", "uint8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64",
+       "complex64", "complex128", "float8_e4m3fn", "float8_e5m2"});
   static_assert(kNames.size() == kAllDTypes.size());
   const auto index = static_cast<std::size_t>(dtype);
   return index < kNames.size() ? kNames[index] : "unknown";

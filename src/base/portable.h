@@ -9,6 +9,10 @@
 #define STERNWAY_HOST_DEVICE
 #endif
 
+/// Marks one that the CPU's vector loops call as well. It leaves no copy for the linker to share between
+/// instruction sets.
+#define STERNWAY_EVERYWHERE [[gnu::always_inline]] STERNWAY_HOST_DEVICE inline
+
 /// Keeps a GPU from unrolling a loop over an array that is larger than a thread's registers.
 #ifdef __CUDA_ARCH__
 #define STERNWAY_ROLLED_ON_DEVICE _Pragma("unroll 1")

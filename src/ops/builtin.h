@@ -25,6 +25,9 @@ inline void check_matches(std::string_view op, std::string_view name, const Tens
   }
 }
 
+/// The result of reducing the first input as `LogsumexpOptions` say.
+OutputSpec reduced_spec(const Inference& call);
+
 /// `shape` with another extent on `axis`.
 inline Dims with_extent(Dims shape, int axis, int64_t extent) {
   shape[axis] = extent;

@@ -149,13 +149,15 @@ void concat_gradient(const Backward& call) {
   std::copy(grads.begin(), grads.end(), call.input_grads.begin());
 }
 
+/// Of `split`, and of `concat_grad`, which also cuts its first input.
 void split_gradient(const Backward& call) {
   const auto& grads = call.output_grads;
   const Device device =
       std::find_if(grads.begin(), grads.end(), [](auto& grad) { return grad.defined(); })->device();
   TensorArray pieces;
   for (std::size_t i = 0; i < grads.size(); ++i) {
-    const Tensor& piece = call.outputs[i];
+    const Tensor& piece =
+        call.outputs[i].defined() ? call.outputs[i] : call.inputs[i + 1];  // if not `needed`
     pieces.push_back(grads[i].defined() ? detail::values_of(grads[i])
                                         : Tensor::zeros(piece.shape(), piece.dtype(), device));
   }
@@ -188,6 +190,7 @@ void define_copy(Registry& registry) {
                      {.name = "xs", .shape_only = true, .repeated = true}},
           .outputs = {{.name = "x_grads", .repeated = true}},
           .infer = infer_concat_grad,
+          .gradient = split_gradient,
           .attribute_rules =
               {axis, {.name = "needed", .field = member<&JoinAttributes::needed>, .keyword_only = true}},
           .count_outputs = count_concat_grads});

@@ -1,5 +1,6 @@
 // frame, and the two sums that undo it: its gradient and overlap_add.
 #include "ops/builtin.h"
+#include "rules/framing.h"
 
 namespace sternway {
 namespace {
@@ -7,12 +8,13 @@ namespace {
 /// The signal's axis, counted from the front, for a signal of the given rank.
 int checked_signal_axis(std::string_view op, const FrameAttributes& attributes, int rank) {
   const int axis = attributes.options.axis;
-  if (axis != 0 && axis != -1) fail(op, "axis is ", axis, ", but must be 0 or -1");
+  if (axis < -rank || axis >= rank) {
+    fail(op, "axis is ", axis, ", but the signal has ", rank, rank == 1 ? " axis" : " axes",
+         "; it must be in [", -rank, ", ", rank, ")");
+  }
   if (attributes.hop_length <= 0) fail(op, "hop_length is ", attributes.hop_length, ", but must be positive");
-  return axis == 0 ? 0 : rank - 1;
+  return signal_axis(attributes.options, rank);
 }
-
-bool frames_come_last(const FrameOptions& options) { return options.axis != 0 && !options.frames_first; }
 
 Dims framed_shape(std::string_view op, const Dims& signal, const FrameAttributes& attributes) {
   if (signal.empty() || signal.size() == kMaxRank) {
@@ -57,8 +59,7 @@ void infer_frame_grad(const Inference& call) {
 
 /// The axis of `frames` that runs along one frame.
 int length_axis(const Dims& frames, const FrameOptions& options) {
-  if (options.axis == 0) return 1;
-  return frames.size() - (frames_come_last(options) ? 2 : 1);
+  return signal_axis(options, frames.size() - 1) + (frames_come_last(options) ? 0 : 1);
 }
 
 void infer_overlap_add(const Inference& call) {
@@ -81,6 +82,11 @@ void infer_overlap_add(const Inference& call) {
 void frame_gradient(const Backward& call) {
   const auto& [length, hop, options] = call.attributes.as<FrameAttributes>();
   call.input_grads[0] = frame_grad(call.inputs[0], call.output_grads[0], length, hop, options);
+}
+
+void frame_grad_gradient(const Backward& call) {
+  const auto& [length, hop, options] = call.attributes.as<FrameAttributes>();
+  call.input_grads[0] = frame(call.output_grads[0], length, hop, options);
 }
 
 void overlap_add_gradient(const Backward& call) {
@@ -117,23 +123,25 @@ void define_framing(Registry& registry) {
   const AttributeRule pad{.name = "pad", .field = kOption<&FrameOptions::pad>, .keyword_only = true};
   const AttributeRule frames_first{
       .name = "frames_first", .field = kOption<&FrameOptions::frames_first>, .keyword_only = true};
-  define(registry, {.name = "frame",
-                    .summary = "Cuts a signal into frames, which may overlap.",
-                    .inputs = {{.name = "x"}},
-                    .outputs = {{.name = "out", .layout = ResultLayout::dense}},
-                    .infer = infer_frame,
-                    .gradient = frame_gradient,
-                    .attribute_rules = {length, hop, axis, pad, frames_first},
-                    .extra_work = framed_elements,
-                    .details = "Cuts [..., N] into [..., frame_length, frames], or with `frames_first` into\n"
-                               "[..., frames, frame_length]. With axis 0, cuts [N, ...] into\n"
-                               "[frames, frame_length, ...]."});
+  define(registry,
+         {.name = "frame",
+          .summary = "Cuts a signal into frames, which may overlap.",
+          .inputs = {{.name = "x"}},
+          .outputs = {{.name = "out", .layout = ResultLayout::dense}},
+          .infer = infer_frame,
+          .gradient = frame_gradient,
+          .attribute_rules = {length, hop, axis, pad, frames_first},
+          .extra_work = framed_elements,
+          .details = "Cuts [..., N] into [..., frame_length, frames], or with `frames_first` into\n"
+                     "[..., frames, frame_length]. On any other axis than -1, cuts [..., N, ...] into\n"
+                     "[..., frames, frame_length, ...]."});
   define(registry,
          {.name = "frame_grad",
           .summary = "The gradient of `frame`. Only the shape and dtype of `x` are used.",
           .inputs = {{.name = "out_grad", .kind = InputKind::gradient}, {.name = "x", .shape_only = true}},
           .outputs = {{.name = "x_grad", .layout = ResultLayout::dense}},
           .infer = infer_frame_grad,
+          .gradient = frame_grad_gradient,
           .attribute_rules = {length, hop, axis, pad, frames_first}});
   define(registry, {.name = "overlap_add",
                     .summary = "Sums frames, laid out as `frame` gives them, into a signal.",

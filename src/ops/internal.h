@@ -4,12 +4,26 @@
 #include <utility>
 #include <vector>
 
+#include "sternway/options.h"
 #include "sternway/tensor.h"
 
 namespace sternway {
 
-/// The sum of two floating tensors of one shape.
+/// The sum of two dense tensors of one shape and any dtype that has gradients.
 Tensor add(const Tensor& a, const Tensor& b);
+
+// These take dense float32 or float64, which `widened_values` makes of any floating value.
+Tensor subtract(const Tensor& a, const Tensor& b);
+Tensor negated(const Tensor& a);
+Tensor multiply(const Tensor& a, const Tensor& b);
+Tensor exponential(const Tensor& a);
+/// Reduces the axes that `logsumexp` would.
+Tensor sum(const Tensor& x, const LogsumexpOptions& options);
+/// A view of `shape` that repeats `sums` along those axes.
+Tensor spread(const Tensor& sums, const Dims& shape, const LogsumexpOptions& options);
+
+Tensor widened_values(const Tensor& x);
+Tensor in_dtype_of(const Tensor& x, const Tensor& model);
 
 /// A new tensor that holds `value`, cast to `dtype`, everywhere.
 Tensor filled(std::string_view op, const Dims& shape, DType dtype, Device device, double value);

@@ -1,7 +1,7 @@
 #include "ops/builtin.h"
+#include "ops/internal.h"
 
 namespace sternway {
-namespace {
 
 OutputSpec reduced_spec(const Inference& call) {
   const Tensor& x = call.inputs[0];
@@ -33,6 +33,8 @@ OutputSpec reduced_spec(const Inference& call) {
   return spec;
 }
 
+namespace {
+
 void infer_logsumexp(const Inference& call) { call.outputs[0] = reduced_spec(call); }
 
 void infer_logsumexp_grad(const Inference& call) {
@@ -45,6 +47,24 @@ void infer_logsumexp_grad(const Inference& call) {
 void gradient(const Backward& call) {
   call.input_grads[0] = logsumexp_grad(call.inputs[0], call.outputs[0], call.output_grads[0],
                                        call.attributes.as<LogsumexpOptions>());
+}
+
+/// `logsumexp_grad` is g * p, where p is the softmax of x. With u the gradient of that and m the sum of u *
+/// p, g gets m and x gets g * p * (u - m). y gets nothing, since it only saves work.
+void second_derivative(const Backward& call) {
+  const auto& options = call.attributes.as<LogsumexpOptions>();
+  const Tensor& given = call.inputs[0];
+  if (is_complex(given.dtype()))
+    fail<TypeError>("backward", "logsumexp has no second derivative for ", given.dtype());
+  const Tensor x = widened_values(given);
+  const Tensor y = logsumexp(x.detach(), options);
+  const Tensor u = widened_values(call.output_grads[0]);
+  const Tensor p = logsumexp_grad(x, y, filled("backward", y.shape(), y.dtype(), y.device(), 1), options);
+  const Tensor mean = sum(multiply(u, p), options);
+  if (call.needed[2]) call.input_grads[2] = in_dtype_of(mean, given);
+  if (!call.needed[0]) return;
+  const Tensor first = multiply(p, spread(widened_values(call.inputs[2]), x.shape(), options));
+  call.input_grads[0] = in_dtype_of(multiply(first, subtract(u, spread(mean, x.shape(), options))), given);
 }
 
 Tensor integers_as_float32(const Tensor& x) {
@@ -64,13 +84,15 @@ void define_logsumexp(Registry& registry) {
                     .gradient = gradient,
                     .attribute_rules = rules,
                     .promote = integers_as_float32});
-  define(registry,
-         {.name = "logsumexp_grad",
-          .summary = "The gradient of `x`, from y = logsumexp(x) and its gradient.",
-          .inputs = {{.name = "x"}, {.name = "y"}, {.name = "out_grad", .kind = InputKind::gradient}},
-          .outputs = {{.name = "x_grad", .layout = ResultLayout::of_input}},
-          .infer = infer_logsumexp_grad,
-          .attribute_rules = rules});
+  define(registry, {.name = "logsumexp_grad",
+                    .summary = "The gradient of `x`, from y = logsumexp(x) and its gradient.",
+                    .inputs = {{.name = "x", .saved = true},
+                               {.name = "y"},
+                               {.name = "out_grad", .saved = true, .kind = InputKind::gradient}},
+                    .outputs = {{.name = "x_grad", .layout = ResultLayout::of_input}},
+                    .infer = infer_logsumexp_grad,
+                    .gradient = second_derivative,
+                    .attribute_rules = rules});
 }
 
 Tensor logsumexp(const Tensor& x, const LogsumexpOptions& options, const Tensor& out) {

@@ -76,7 +76,7 @@ Tensor pad(std::string_view op, const Tensor& values, const Padding& padding, do
   }
   std::uint64_t bits = 0;
   std::memcpy(&bits, filled(op, {}, values.dtype(), kCpu, fill).view().data(),
-              static_cast<std::size_t>(size_of(values.dtype())));
+              std::min<std::size_t>(size_of(values.dtype()), sizeof bits));
   return sum_rows(op, values.detach(), padding.ragged_rows(), padding.padded_rows(),
                   links_of(padding, Towards::padded), bits);
 }
@@ -92,19 +92,26 @@ Tensor unpad(std::string_view op, const Tensor& padded, const Padding& padding) 
                   links_of(padding, Towards::ragged));
 }
 
-void pad_gradient(const Backward& call) {
-  call.input_grads[0] = unpad("backward", call.output_grads[0], call.attributes.as<Padding>());
+Tensor recorded_unpad(std::string_view op, const Tensor& padded, const Padding& padding);
+
+Tensor recorded_pad(std::string_view op, const Tensor& values, const Padding& padding, double fill) {
+  static const detail::UnaryRule rule("Ragged.to_padded", [](const Backward& call) {
+    call.input_grads[0] = recorded_unpad("backward", call.output_grads[0], call.attributes.as<Padding>());
+  });
+  return rule.recorded(values, Attributes(padding), pad(op, values, padding, fill));
 }
 
-void unpad_gradient(const Backward& call) {
-  call.input_grads[0] = pad("backward", call.output_grads[0], call.attributes.as<Padding>(), 0);
+Tensor recorded_unpad(std::string_view op, const Tensor& padded, const Padding& padding) {
+  static const detail::UnaryRule rule("Ragged.from_padded", [](const Backward& call) {
+    call.input_grads[0] = recorded_pad("backward", call.output_grads[0], call.attributes.as<Padding>(), 0);
+  });
+  return rule.recorded(padded, Attributes(padding), unpad(op, padded, padding));
 }
 
 }  // namespace
 
 Ragged Ragged::from_padded(const Tensor& padded, const std::vector<int64_t>& lengths, bool batch_first) try {
   constexpr std::string_view kOp = "Ragged.from_padded";
-  static const detail::UnaryRule rule(kOp, unpad_gradient);
   if (padded.layout() != Layout::dense)
     fail<TypeError>(kOp, "padded is ", padded.layout(), ", but must be dense");
   const Dims& shape = padded.shape();
@@ -119,21 +126,20 @@ Ragged Ragged::from_padded(const Tensor& padded, const std::vector<int64_t>& len
            "; it must be from 0 to ", padding.steps);
     }
   }
-  return from_lengths(rule.recorded(padded, Attributes(padding), unpad(kOp, padded, padding)), {lengths});
+  return from_lengths(recorded_unpad(kOp, padded, padding), {lengths});
 } catch (...) {
   rethrow_naming_memory("Ragged.from_padded");
 }
 
 Tensor Ragged::to_padded(double padding_value, bool batch_first) const try {
   constexpr std::string_view kOp = "Ragged.to_padded";
-  static const detail::UnaryRule rule(kOp, pad_gradient);
   Padding padding{lengths(), 0, batch_first};
   if (rank() == kMaxRank) {
     fail(kOp, "values have shape ", shape(), ", but can have at most ", kMaxRank - 1,
          " axes, since padding adds one");
   }
   for (const int64_t length : padding.lengths) padding.steps = std::max(padding.steps, length);
-  return rule.recorded(values(), Attributes(padding), pad(kOp, values(), padding, padding_value));
+  return recorded_pad(kOp, values(), padding, padding_value);
 } catch (...) {
   rethrow_naming_memory("Ragged.to_padded");
 }

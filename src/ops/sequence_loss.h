@@ -42,31 +42,37 @@ inline void check_loss_grad(std::string_view op, const Tensor& loss_grad, const 
   }
 }
 
+template <auto InferLoss>
+void infer_loss_and_grad(const Inference& call) {
+  InferLoss(call);
+  call.outputs[1] = like(call.inputs[kLogits]);
+  if (const Tensor& loss_grad = call.inputs[kLossGrad]; loss_grad.defined())
+    check_loss_grad(call.op, loss_grad, call.outputs[0].shape, call.outputs[1].dtype);
+}
+
 /// The definition of `name_and_grad`, from that of the loss, whose shape rule is `InferLoss`.
 template <auto InferLoss>
 OperatorDefinition with_gradient_output(OperatorDefinition definition) {
   definition.summary = join('`', definition.name, "` and the gradient of its sum, in one pass.");
   definition.details = "The sum is weighted by `loss_grad` if that is given. `out` is a pair.";
   definition.name += "_and_grad";
-  definition.inputs.push_back(
-      {.name = "loss_grad", .optional = true, .kind = InputKind::loss_gradient, .keyword_only = true});
+  definition.inputs.push_back({.name = "loss_grad",
+                               .saved = true,
+                               .optional = true,
+                               .kind = InputKind::loss_gradient,
+                               .keyword_only = true});
   definition.outputs.push_back({.name = "grad", .layout = ResultLayout::of_input});
-  definition.infer = [](const Inference& call) {
-    InferLoss(call);
-    call.outputs[1] = like(call.inputs[kLogits]);
-    if (const Tensor& loss_grad = call.inputs[kLossGrad]; loss_grad.defined())
-      check_loss_grad(call.op, loss_grad, call.outputs[0].shape, call.outputs[1].dtype);
-  };
+  definition.infer = infer_loss_and_grad<InferLoss>;
   return definition;
 }
 
-/// The gradient rule of both operators. It computes the gradient again with the upstream one inside it,
-/// rather than saving and scaling it: that keeps no tensor of the scores' size alive, makes one pass fewer
-/// over them, and lets loss scaling lift a half-precision gradient before it is rounded.
+/// The gradient rule of the loss, which either operator gives. It computes the gradient again with the
+/// upstream one inside it, rather than saving and scaling it: that keeps no tensor of the scores' size alive,
+/// makes one pass fewer over them, and lets loss scaling lift a half-precision gradient before it is rounded.
 template <class Options, auto LossAndGradFunction>
 void recomputed_gradient(const Backward& call) {
   if (call.output_grads.size() > 1 && call.output_grads[1].defined())
-    fail("backward", "the gradient of a loss has no gradient; second derivatives are not supported");
+    fail("backward", "the transducer losses have no second derivatives");
   const auto& inputs = call.inputs;
   call.input_grads[kLogits] =
       LossAndGradFunction(inputs[kLogits], inputs[kTargets], inputs[kInputLengths], inputs[kTargetLengths],

@@ -1,5 +1,6 @@
 // softmax, log_softmax and their gradients.
 #include "ops/builtin.h"
+#include "ops/internal.h"
 
 namespace sternway {
 namespace {
@@ -25,16 +26,54 @@ void gradient(const Backward& call) {
       Grad(call.outputs[0], call.output_grads[0], call.attributes.as<SoftmaxOptions>().axis, {});
 }
 
+/// What the rule of a gradient operator starts from: its inputs y and g, and the gradient u of its result.
+struct SecondDerivative {
+  explicit SecondDerivative(const Backward& call)
+      : y(widened_values(call.inputs[0])),
+        g(widened_values(call.inputs[1])),
+        u(widened_values(call.output_grads[0])),
+        axis(call.attributes.as<SoftmaxOptions>().axis) {}
+
+  /// The sum of each slice, in every one of its elements.
+  Tensor total(const Tensor& terms) const { return spread(sum(terms, {{axis}}), terms.shape(), {{axis}}); }
+
+  Tensor y, g, u;
+  int axis;
+};
+
+/// Of y * (g - sum(g * y)).
+void softmax_grad_gradient(const Backward& call) {
+  const SecondDerivative slices(call);
+  const auto& [y, g, u, axis] = slices;
+  if (call.needed[0]) {
+    const Tensor centred = subtract(g, slices.total(multiply(g, y)));
+    const Tensor grad = subtract(multiply(u, centred), multiply(g, slices.total(multiply(u, y))));
+    call.input_grads[0] = in_dtype_of(grad, call.inputs[0]);
+  }
+  if (call.needed[1]) call.input_grads[1] = softmax_grad(call.inputs[0], call.output_grads[0], axis);
+}
+
+/// Of g - exp(y) * sum(g).
+void log_softmax_grad_gradient(const Backward& call) {
+  const SecondDerivative slices(call);
+  const Tensor weighted = multiply(slices.u, exponential(slices.y));
+  if (call.needed[0])
+    call.input_grads[0] = in_dtype_of(negated(multiply(weighted, slices.total(slices.g))), call.inputs[0]);
+  if (call.needed[1])
+    call.input_grads[1] = in_dtype_of(subtract(slices.u, slices.total(weighted)), call.inputs[1]);
+}
+
 AttributeRule axis_rule() { return {.name = "axis", .field = member<&SoftmaxOptions::axis>}; }
 
-OperatorDefinition grad_definition(const std::string& forward) {
+OperatorDefinition grad_definition(const std::string& forward, void (*rule)(const Backward&)) {
   return {.name = forward + "_grad",
           .summary =
               "The gradient of the input of `" + forward + "`, from its result `y` and that one's gradient.",
-          .inputs = {{.name = "y", .in_place = true},
-                     {.name = "out_grad", .in_place = true, .kind = InputKind::gradient}},
+          .inputs = {{.name = "y", .saved = true, .in_place = true},
+                     {.name = "out_grad", .saved = true, .in_place = true, .kind = InputKind::gradient}},
           .outputs = {{.name = "x_grad", .layout = ResultLayout::of_input}},
           .infer = infer_softmax_grad,
+          .gradient = rule,
           .attribute_rules = {axis_rule()}};
 }
 
@@ -60,8 +99,8 @@ void define_softmax(Registry& registry) {
                     .infer = infer_softmax,
                     .gradient = gradient<log_softmax_grad>,
                     .attribute_rules = {axis_rule()}});
-  define(registry, grad_definition("softmax"));
-  define(registry, grad_definition("log_softmax"));
+  define(registry, grad_definition("softmax", softmax_grad_gradient));
+  define(registry, grad_definition("log_softmax", log_softmax_grad_gradient));
   define_logsumexp(registry);
 }
 

@@ -43,9 +43,13 @@ struct Selection {
 };
 
 void subscript_gradient(const Backward& call) {
+  static const detail::UnaryRule rule("subscript_grad", [](const Backward& second) {
+    second.input_grads[0] = subscript(second.output_grads[0], second.attributes.as<Selection>().axes);
+  });
   const Tensor& upstream = call.output_grads[0];
-  call.input_grads[0] = Tensor::zeros(call.inputs[0].shape(), upstream.dtype(), upstream.device());
-  assign(upstream, part_of(call.input_grads[0], call.attributes.as<Selection>().axes));
+  const Tensor whole = Tensor::zeros(call.inputs[0].shape(), upstream.dtype(), upstream.device());
+  assign(upstream.detach(), part_of(whole, call.attributes.as<Selection>().axes));
+  call.input_grads[0] = rule.recorded(upstream, call.attributes, whole);
 }
 
 }  // namespace

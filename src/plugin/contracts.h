@@ -35,6 +35,9 @@ class KernelSet {
 
   bool has(Contract contract, DType dtype) const { return at(contract, dtype).function != nullptr; }
 
+  /// Whether it has that kernel, or those that stand_ins.h puts in its place.
+  bool serves(Contract contract, DType dtype) const;
+
   /// Whether the basic kernels are enough to `compose` in `dtype`. The half types go through float32.
   bool composes(DType dtype) const {
     const DType wide = compute_dtype(dtype);

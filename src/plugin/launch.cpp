@@ -1,6 +1,7 @@
 #include "plugin/launch.h"
 
 #include "base/check.h"
+#include "plugin/stand_ins.h"
 #include "runtime/registry.h"
 
 namespace sternway::plugin {
@@ -16,7 +17,11 @@ static_assert(STERNWAY_BOOL == static_cast<int>(DType::boolean) &&
               STERNWAY_FLOAT16 == static_cast<int>(DType::float16) &&
               STERNWAY_BFLOAT16 == static_cast<int>(DType::bfloat16) &&
               STERNWAY_FLOAT32 == static_cast<int>(DType::float32) &&
-              STERNWAY_FLOAT64 == static_cast<int>(DType::float64));
+              STERNWAY_FLOAT64 == static_cast<int>(DType::float64) &&
+              STERNWAY_COMPLEX64 == static_cast<int>(DType::complex64) &&
+              STERNWAY_COMPLEX128 == static_cast<int>(DType::complex128) &&
+              STERNWAY_FLOAT8_E4M3FN == static_cast<int>(DType::float8_e4m3fn) &&
+              STERNWAY_FLOAT8_E5M2 == static_cast<int>(DType::float8_e5m2));
 
 sternway_view c_view(const View& view) {
   sternway_view result{};
@@ -194,9 +199,11 @@ void Launch::finish() {
 void Launch::invoke(Contract contract, std::span<const View> inputs, std::span<const View> outputs,
                     const void* attributes) {
   const sternway_kernel& kernel = kernels().at(contract, inputs[0].dtype);
-  if (kernel.function == nullptr) {
-    throw UnservedCall(join("this call needs a '", contract, "' kernel for ", inputs[0].dtype, ", which ",
-                            runtime_.name(), " lacks"));
+  const bool lacks_target = is_float8(outputs[0].dtype) && !kernels().has(contract, outputs[0].dtype);
+  if (kernel.function == nullptr || lacks_target) {
+    throw UnservedCall(join("this call needs a '", contract, "' kernel for ",
+                            (lacks_target ? outputs : inputs)[0].dtype, ", which ", runtime_.name(),
+                            " lacks"));
   }
   std::vector<sternway_view> views;
   std::vector<const sternway_view*> pointers;
@@ -215,6 +222,7 @@ void Launch::invoke(Contract contract, std::span<const View> inputs, std::span<c
 
 void Launch::run(Contract contract, std::span<const View> inputs, std::span<const View> outputs,
                  const void* attributes) {
+  if (try_stand_in(*this, contract, inputs, outputs, attributes)) return;
   if (!needs_contiguous(contract, inputs[0].dtype)) return invoke(contract, inputs, outputs, attributes);
   Launch staging(context_);
   std::vector<View> packed_inputs;
@@ -239,11 +247,12 @@ void Launch::copy(const View& source, const View& target) {
   const auto views = flattened(source, source, target);
   if (views[0].is_contiguous() && views[2].is_contiguous() && runtime_.try_copy(context_, views[0], views[2]))
     return;
-  invoke("copy", {&views[0], 1}, {&views[2], 1}, nullptr);
+  run("copy", {&views[0], 1}, {&views[2], 1});
 }
 
 void Launch::fill(const View& target, std::uint64_t bits) {
-  View element = uploaded(&bits, {}, target.dtype);
+  const std::array<std::uint64_t, 2> widest{bits};
+  View element = uploaded(widest.data(), {}, target.dtype);
   for (int axis = 0; axis < target.rank(); ++axis) {
     element.shape.push_back(1);
     element.strides.push_back(0);

@@ -45,7 +45,7 @@ class Launch {
   void map(Contract contract, const View& a, const View& output);
   void map(Contract contract, const View& a, const View& b, const View& output);
   void copy(const View& source, const View& target);
-  /// The element is in the low bytes of `bits`.
+  /// The element is in the low bytes of `bits`; one of complex128 is real.
   void fill(const View& target, std::uint64_t bits);
 
  private:

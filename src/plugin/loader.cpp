@@ -22,12 +22,16 @@ struct Host : sternway_host {
     if (kernel.name == nullptr || kernel.function == nullptr)
       throw ValueError("a kernel needs a size, a name and a function");
     const Contract contract = kernel.name;
-    const std::uint64_t dtypes = dtypes_of(contract);
+    std::uint64_t dtypes = dtypes_of(contract);
     if (dtypes == 0) throw UnservedCall(join("plugin.h has no kernel named '", kernel.name, "'"));
-    if ((kernel.flags & ~std::uint64_t{STERNWAY_KERNEL_NEEDS_CONTIGUOUS}) != 0)
+    if ((kernel.flags & ~std::uint64_t{STERNWAY_KERNEL_NEEDS_CONTIGUOUS | STERNWAY_KERNEL_EXTENDED_DTYPES}) !=
+        0)
       throw UnservedCall(
           join("the flags of '", kernel.name, "' are ", kernel.flags, ", which this host lacks"));
-    if (contract == "copy" && kernel.flags != 0) throw ValueError("'copy' must take any strides");
+    if (contract == "copy" && (kernel.flags & STERNWAY_KERNEL_NEEDS_CONTIGUOUS) != 0)
+      throw ValueError("'copy' must take any strides");
+    // A plug-in that predates the extended dtypes may have set their bits without meaning them.
+    if ((kernel.flags & STERNWAY_KERNEL_EXTENDED_DTYPES) == 0) dtypes &= STERNWAY_ALL_DTYPES;
     for (const DType dtype : kAllDTypes) {
       if ((kernel.dtypes & dtypes & STERNWAY_DTYPE_BIT(static_cast<int>(dtype))) == 0) continue;
       if (kernels.has(contract, dtype))

@@ -22,7 +22,11 @@ void serve_copy(const KernelCall& call, Contract /*contract*/) {
   Launch(call.context).copy(call.inputs[0], call.outputs[0]);
 }
 
-void serve_add(const KernelCall& call, Contract contract) {
+void serve_unary(const KernelCall& call, Contract contract) {
+  Launch(call.context).map(contract, call.inputs[0], call.outputs[0]);
+}
+
+void serve_binary(const KernelCall& call, Contract contract) {
   Launch(call.context).map(contract, call.inputs[0], call.inputs[1], call.outputs[0]);
 }
 
@@ -58,14 +62,15 @@ View with_kept_axes(View view, const Dims& whole, AxisMask reduced) {
 std::uint64_t minus_infinity(DType dtype) {
   constexpr auto kBits = std::to_array<std::uint64_t>({0xfc00, 0xff80, 0xff800000, 0xfff0000000000000});
   static_assert(kBits.size() == kFloatingDTypes.size());
-  return kBits[floating_index(dtype)];
+  return kBits[floating_index(is_complex(dtype) ? part_dtype(dtype) : dtype)];
 }
 
 void serve_slices(const KernelCall& call, Contract contract) {
   Launch launch(call.context);
   const View& x = call.inputs[0];
-  if (x.numel() == 0) return launch.fill(call.outputs[0], minus_infinity(x.dtype));
-  const bool reduces = contract == "logsumexp" || contract == "logsumexp_grad";
+  const bool sums = contract == "reduce_sum";
+  if (x.numel() == 0) return launch.fill(call.outputs[0], sums ? 0 : minus_infinity(x.dtype));
+  const bool reduces = sums || contract == "logsumexp" || contract == "logsumexp_grad";
   const AxisMask axes = reduces ? reduced_axes(call.attributes.as<LogsumexpOptions>(), x.rank())
                                 : reduced_axes(call.attributes.as<SoftmaxOptions>(), x.rank());
   const bool safe = contract == "softmax" && call.attributes.as<SoftmaxOptions>().safe;
@@ -75,11 +80,12 @@ void serve_slices(const KernelCall& call, Contract contract) {
   for (const View& other : call.inputs.subspan(1))
     inputs.push_back(launch.input(reduces ? with_kept_axes(other, x.shape, axes) : other, groups));
   const View& y = call.outputs[0];
-  const View output = launch.output(contract == "logsumexp" ? with_kept_axes(y, x.shape, axes) : y, groups);
+  const View output =
+      launch.output(sums || contract == "logsumexp" ? with_kept_axes(y, x.shape, axes) : y, groups);
   bool fused = launch.kernels().has(contract, x.dtype);
   try {
     const sternway_slice_attributes attributes{sizeof attributes, safe ? 1 : 0};
-    if (fused) launch.run(contract, inputs, {&output, 1}, &attributes);
+    if (fused) launch.run(contract, inputs, {&output, 1}, sums ? nullptr : &attributes);
   } catch (const UnservedCall&) {
     if (!launch.kernels().composes(x.dtype)) throw;
     fused = false;
@@ -100,7 +106,7 @@ void serve_framing(const KernelCall& call, Contract contract) {
   const sternway_frame_attributes attributes{sizeof attributes, shape.outer,  shape.samples,
                                              shape.inner,       shape.frames, shape.length,
                                              shape.hop,         shape.pad,    shape.frames_last ? 1 : 0};
-  const int axis = given.options.axis == 0 ? 0 : signal.rank() - 1;
+  const int axis = signal_axis(given.options, signal.rank());
   const auto of_signal = groups_around(axis);
   const std::array of_frames{axes_below(axis), 1U << axis, 2U << axis, axes_above(axis + 1)};
   const View input = launch.input(x, cuts ? Groups(of_signal) : Groups(of_frames));
@@ -171,7 +177,11 @@ constexpr auto kServed = std::to_array<Served>({
     {"concat_grad", serve_join, "split"},
     {"cast", serve_cast},
     {"assign", serve_copy, "copy"},
-    {"add", serve_add},
+    {"add", serve_binary},
+    {"tape_subtract", serve_binary, "subtract"},
+    {"tape_multiply", serve_binary, "multiply"},
+    {"tape_exp", serve_unary, "exp"},
+    {"tape_sum", serve_slices, "reduce_sum"},
     {"sum_rows", serve_sum_rows},
 });
 
@@ -203,7 +213,7 @@ void register_operators(Registry& registry, Backend backend, const KernelSet& ke
     const auto& [op, serve, contract] = kServed[row];
     const detail::OperatorEntry& entry = registry.entry(op);
     for (const DType& dtype : kAllDTypes) {
-      if (!kernels.has(contract, dtype) && !(serve == serve_slices && kernels.composes(dtype))) continue;
+      if (!kernels.serves(contract, dtype) && !(serve == serve_slices && kernels.composes(dtype))) continue;
       for (const Layout layout : kLayouts) {
         if (entry.kernels[detail::OperatorEntry::slot(Backend::cpu, layout, dtype)] != nullptr)
           registry.add_kernel(op, backend, layout, {&dtype, 1}, kServingKernels[row]);

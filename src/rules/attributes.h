@@ -37,7 +37,7 @@ struct RowGroups {
   Dims output_rows;
   std::vector<int64_t> sources{};
   std::vector<int64_t> splits{};
-  /// The bytes of the element that fills the row of an empty group.
+  /// The bytes of the element that fills the row of an empty group; a complex one is real.
   std::uint64_t fill = 0;
 };
 

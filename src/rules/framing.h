@@ -18,11 +18,20 @@ struct Framing {
   bool frames_last;
 };
 
+/// The axis that is cut, counted from the front of a signal of that rank.
+inline int signal_axis(const FrameOptions& options, int rank) {
+  return options.axis < 0 ? options.axis + rank : options.axis;
+}
+
+inline bool frames_come_last(const FrameOptions& options) {
+  return options.axis == -1 && !options.frames_first;
+}
+
 inline Framing framing_of(const View& signal, const View& frames, const FrameAttributes& attributes) {
   const FrameOptions& options = attributes.options;
   const int rank = signal.rank();
-  const int axis = options.axis == 0 ? 0 : rank - 1;
-  const bool frames_last = options.axis != 0 && !options.frames_first;
+  const int axis = signal_axis(options, rank);
+  const bool frames_last = frames_come_last(options);
   const int64_t count = frames.shape[frames_last ? axis + 1 : axis];
   const int64_t length = frames.shape[frames_last ? axis : axis + 1];
   // The hop of a single frame is never taken, and may be large enough to overflow an index.

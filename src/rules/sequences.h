@@ -11,8 +11,8 @@
 
 namespace sternway {
 
-/// The inputs of a sequence loss. Only the operator that also gives the gradient has the last.
-enum LossInput : std::uint8_t { kLogits, kTargets, kInputLengths, kTargetLengths, kLossGrad };
+/// The inputs of a sequence loss. Only its derivatives have `kLossGrad`, and only the second has `kVector`.
+enum LossInput : std::uint8_t { kLogits, kTargets, kInputLengths, kTargetLengths, kLossGrad, kVector };
 
 /// `options.blank` counted from the front.
 template <class Options>

@@ -9,6 +9,9 @@ namespace sternway {
 /// Runs the device's `assign` kernel on two views of one shape and dtype that do not overlap.
 void copy_view(const Context& context, const View& source, const View& target);
 
+/// The same with its `cast` kernel, for views of any two dtypes.
+void cast_view(const Context& context, const View& source, const View& target);
+
 /// Uninitialised contiguous scratch, otherwise like `view`.
 View scratch_like(Scratch& scratch, const View& view);
 

@@ -119,8 +119,9 @@ bool Tensor::requires_grad() const {
 }
 
 const Tensor& Tensor::set_requires_grad(bool required) const {
-  if (required && !is_floating(dtype())) {
-    fail<TypeError>("requires_grad", "the dtype is ", dtype(), ", but only floating tensors have gradients");
+  if (required && !is_differentiable(dtype())) {
+    fail<TypeError>("requires_grad", "the dtype is ", dtype(),
+                    ", but only floating and complex tensors have gradients");
   }
   if (requires_grad() && !data_->is_leaf) {
     fail("requires_grad", "this tensor is the result of a recorded operator; detach it first");

@@ -166,14 +166,6 @@ def test_padding_and_impossible_targets_stay_out_of_derivatives(poison, order):
     np.testing.assert_array_equal(jax.jvp(loss, [logits], [poisoned]), jax.jvp(loss, [logits], [logits]))
 
 
-@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
-@pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
-def test_a_second_derivative_is_an_error(outer, inner):
-    logits, *rest = arguments_of(random_batch())
-    with pytest.raises(sw.ValueError, match="second derivatives are not supported"):
-        jax.eval_shape(outer(inner(lambda x: swj.ctc_loss(x, *rest))), logits)
-
-
 def test_an_export_may_have_symbolic_sizes():
     arguments = arguments_of(random_batch())
     shapes = jax.export.symbolic_args_specs(arguments, ["b, t, _", "b, t", "b, l", "b, l"])

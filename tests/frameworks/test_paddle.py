@@ -1,8 +1,8 @@
 """sternway.paddle against Paddle's own operators."""
 
-import gc
 import inspect
 import re
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -72,22 +72,76 @@ def test_an_empty_target_keeps_the_mean_finite():
     assert_near(swp.ctc_loss(x, *labels_of(batch)), batch.answer(reduction="mean")[0])
 
 
-def test_a_retained_graph_gives_right_gradients_or_an_error():
+def test_a_retained_graph_gives_right_gradients():
     batch = random_batch()
     x = leaf(batch.logits)
-    loss = swp.ctc_loss(x, *labels_of(batch))
-    grads = [paddle.grad(loss * factor, x, retain_graph=True)[0] for factor in (2, 3)]
+    loss = swp.ctc_loss(swp.log_softmax(x), *labels_of(batch))
+    for factor in (2.0, 3.0):
+        assert_near(paddle.grad(loss * factor, x, retain_graph=True)[0], batch.answer(factor, "mean")[1])
     (loss * 4).backward(retain_graph=True)
-    with pytest.raises(Exception, match="allows one backward"):
+    loss.backward()
+    assert_near(x.grad, batch.answer(5.0, "mean")[1])
+    with pytest.raises(Exception, match="retain_graph"):
         loss.backward()
-    for factor, grad in zip((2.0, 3.0, 4.0), [*grads, x.grad], strict=True):
-        assert_near(grad, batch.answer(factor, "mean")[1])
 
 
-def test_a_second_derivative_is_an_error():
-    x = leaf(np.ones(3, np.float32))
+SMALL_LABELS = [paddle.to_tensor(x) for x in (np.array([[1, 1], [2, 0]], np.int32), [4, 3], [2, 1])]
+FUNCTIONS = {
+    "softmax": lambda x: swp.softmax(x, 0),
+    "log_softmax": swp.log_softmax,
+    "logsumexp": lambda x: swp.logsumexp(x, [0, -1]),
+    "logsumexp all": swp.logsumexp,
+    "frame": lambda x: swp.frame(x, 2, 1, 1),
+    "overlap_add": lambda x: swp.overlap_add(x, 1),
+    "ctc_loss": lambda x: swp.ctc_loss(x, *SMALL_LABELS, reduction="none"),
+    "ctc_loss mean": lambda x: swp.ctc_loss(x, *SMALL_LABELS),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_second_derivatives_equal_differences_of_first_ones(name):
+    values, vector = np.random.default_rng(0).standard_normal((2, 4, 2, 3))
+
+    def gradient(x, create_graph=False):
+        return paddle.grad(paddle.sin(FUNCTIONS[name](x)).sum(), x, create_graph=create_graph)[0]
+
+    x = leaf(values)
+    (gradient(x, create_graph=True) * paddle.to_tensor(vector)).sum().backward()
+    ahead, behind = (gradient(leaf(values + step * vector)).numpy() for step in (1e-5, -1e-5))
+    np.testing.assert_allclose(x.grad.numpy(), (ahead - behind) / 2e-5, atol=1e-7)
+
+
+def test_the_derivatives_that_are_missing_are_errors():
+    def differentiated(y, x, times):
+        for _ in range(times):
+            y = paddle.grad(y, x, create_graph=True)[0].square().sum()
+        return y
+
+    x, joined = leaf(np.ones((4, 2, 3))), leaf(np.ones((2, 4, 3, 3)))
+    second = differentiated(FUNCTIONS["ctc_loss mean"](x), x, 2)
+    with pytest.raises(Exception, match="no third derivatives"):
+        second.backward()
+    first = differentiated(swp.rnnt_loss(joined, *SMALL_LABELS), joined, 1)
     with pytest.raises(Exception, match="no second derivatives"):
-        paddle.grad(swp.logsumexp(x), x, create_graph=True)
+        first.backward()
+
+
+@pytest.mark.parametrize("theirs", [F.softmax, paddle.logsumexp])
+def test_keyword_aliases_and_out(theirs):
+    ours, x = getattr(swp, theirs.__name__.lstrip("_")), paddle.rand([2, 3])
+    expected = theirs(input=x, dim=0)
+    out = paddle.empty_like(expected)
+    assert_near(ours(input=x, dim=0), expected)
+    assert ours(x, dim=0, out=out) is out
+    assert_near(out, expected)
+
+
+def test_the_callers_hook_sees_the_results_gradient():
+    x, seen = leaf(np.zeros((2, 4))), []
+    y = swp.logsumexp(x, 1)
+    y.register_hook(lambda grad: seen.append(grad.tolist()) or grad * 8)
+    y.sum().backward()
+    assert (seen, x.grad.tolist()) == ([[1, 1]], [[2] * 4] * 2)
 
 
 def test_half_precision_under_loss_scaling():
@@ -125,27 +179,6 @@ def test_padding_and_impossible_targets_keep_gradient_zero_under_any_factor(dtyp
     assert not grad[batch.input_lengths[2] :, 2].any()
 
 
-@pytest.mark.parametrize(("frozen", "used"), [(False, (0, 1)), (True, (0, 1)), (False, (1,))])
-def test_the_bridge_serves_several_inputs_and_results(frozen, used):
-    def ours(a, b):
-        return _bridge.apply(
-            (a, b),
-            (0,),
-            lambda a, b, axis: (sw.softmax(a, axis), sw.log_softmax(b, axis)),
-            lambda dy, dz, y, z, axis: (sw.softmax_grad(y, dy, axis), sw.log_softmax_grad(z, dz, axis)),
-            save=lambda y, z, a, b: (y, z),
-        )
-
-    def grads(function):
-        a, b = leaf(np.arange(3.0)), leaf(np.arange(4.0))
-        a.stop_gradient = frozen
-        results = function(a, b)
-        sum(results[i].square().sum() for i in used).backward()
-        return np.concatenate([np.zeros(x.shape) if x.grad is None else x.grad for x in (a, b)])
-
-    assert_near(grads(ours), grads(lambda a, b: (F.softmax(a), F.log_softmax(b))), "float64")
-
-
 def test_to_static_runs_it_between_its_graphs():
     batch = random_batch()
     labels = labels_of(batch)
@@ -158,16 +191,20 @@ def test_to_static_runs_it_between_its_graphs():
     assert_near(x.grad, batch.answer(2.0, "mean")[1])
 
 
-def test_a_graph_that_never_runs_backward_is_freed():
-    def rules():
-        return sum(type(value) is _bridge._Rule for value in gc.get_objects())
+@pytest.mark.parametrize("runs_backward", [False, True])
+def test_a_rule_is_freed_by_backward_or_with_its_result(runs_backward):
+    def rule(grad, _):
+        return grad
 
-    gc.collect()
-    before = rules()
-    y = swp.softmax(leaf(np.ones(3, np.float32)))
-    assert rules() == before + 1
-    del y
-    assert rules() == before
+    watcher = weakref.ref(rule)
+    y = _bridge.attach(leaf(np.ones(3)), sw.zeros(3, "float64"), rule)
+    del rule
+    assert watcher() is not None
+    if runs_backward:
+        y.backward()
+    else:
+        del y
+    assert watcher() is None
 
 
 def test_no_grad():
@@ -207,7 +244,22 @@ def test_signatures_are_paddles(theirs):
         parameters = inspect.signature(function).parameters.values()
         return [(p.name, p.default) for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
 
-    assert positional(getattr(swp, theirs.__name__)) == positional(theirs)
+    # Ours has a default for `x` where its alias may be given instead.
+    ours, expected = positional(getattr(swp, theirs.__name__)), positional(theirs)
+    assert (ours[0][0], ours[1:]) == (expected[0][0], expected[1:])
+
+
+def test_static_graphs_equal_dynamic_ones(run_python, tmp_path):
+    """In a process of its own, since Paddle keeps the first library that it opens."""
+    output = run_python(Path(__file__).parent / "programs" / "paddle_static.py", tmp_path)
+    assert output.splitlines()[-1] == "all equal"
+
+
+def test_a_static_loss_warns_if_paddle_has_opened_its_own_library():
+    x = paddle.rand([4, 2, 3])
+    expected = F.ctc_loss(x, *SMALL_LABELS)
+    with pytest.warns(UserWarning, match="already loaded its own libwarpctc"):
+        assert_near(paddle.jit.to_static(swp.ctc_loss, full_graph=True)(x, *SMALL_LABELS), expected)
 
 
 def test_integers_are_cast_as_paddle_casts_them():

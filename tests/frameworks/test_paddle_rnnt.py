@@ -75,15 +75,14 @@ def test_padding_and_impossible_targets_keep_gradient_zero_under_any_factor(dtyp
     assert not grad[batch.padding].any()
 
 
-def test_a_retained_graph_gives_right_gradients_or_an_error():
+def test_a_retained_graph_gives_right_gradients():
     batch = random_batch()
     x = leaf(batch.logits)
     loss = swp.rnnt_loss(x, *labels_of(batch))
     grads = [paddle.grad(loss * factor, x, retain_graph=True)[0] for factor in (2, 3)]
     (loss * 4).backward(retain_graph=True)
-    with pytest.raises(Exception, match="allows one backward"):
-        loss.backward()
-    for factor, grad in zip((2, 3, 4), [*grads, x.grad], strict=True):
+    loss.backward()
+    for factor, grad in zip((2, 3, 5), [*grads, x.grad], strict=True):
         assert_near(grad, mean_answer(batch, factor)[1])
 
 

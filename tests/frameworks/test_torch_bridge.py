@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 
 import sternway as sw
 import sternway.torch as swt
@@ -26,54 +25,6 @@ def sample():
     return torch.randn(3, 2, 4, dtype=torch.float64)
 
 
-def through_dual(function, x):
-    with forward_ad.dual_level():
-        return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x.cos()))).tangent
-
-
-FORWARD_MODES = {
-    "jvp": lambda function, x: torch.func.jvp(function, (x,), (x.cos(),))[1],
-    "jacfwd": lambda function, x: torch.func.jacfwd(function)(x),
-    "jvp over grad": lambda function, x: torch.func.jvp(
-        lambda x: torch.func.grad(lambda w: (w * function(x)).sum())(x.sum()), (x,), (x.cos(),)
-    )[1],
-    "linearize": lambda function, x: torch.func.linearize(function, x)[1](x.cos()),
-    "dual": through_dual,
-}
-
-
-@pytest.mark.parametrize("mode", FORWARD_MODES)
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_forward_mode_is_an_error(name, mode):
-    for x in (sample(), sample().requires_grad_()):
-        with pytest.raises(NotImplementedError, match="no forward-mode"):
-            FORWARD_MODES[mode](FUNCTIONS[name], x)
-
-
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-@pytest.mark.parametrize("mode", ["jvp", "jacfwd", "dual"])
-def test_compiled_forward_mode_is_an_error(mode, backend):
-    torch.compiler.reset()
-    with pytest.raises(RuntimeError, match="no forward-mode"):
-        torch.compile(lambda x: FORWARD_MODES[mode](swt.softmax, x), backend=backend)(sample())
-
-
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_forward_mode_through_backward_is_an_error(name):
-    x = sample().requires_grad_()
-    y = FUNCTIONS[name](x)
-    with pytest.raises(NotImplementedError, match="no forward-mode"):
-        through_dual(lambda y_grad: torch.autograd.grad(y, x, y_grad)[0], y.detach())
-
-
-def test_func_grad_is_an_error():
-    function = torch.func.grad(lambda x: swt.logsumexp(x))
-    for form in (function, torch.compile(function, backend="aot_eager")):
-        with pytest.raises(RuntimeError, match=r"torch\.func cannot differentiate"):
-            form(sample())
-
-
-@pytest.mark.filterwarnings("ignore:.*batching rule")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_batched_calls_and_gradients_equal_a_loop(name):
     function, x = FUNCTIONS[name], sample()

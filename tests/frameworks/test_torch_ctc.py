@@ -193,13 +193,6 @@ def test_activation_checkpointing(reentrant):
     assert_answers(batch, loss, x.grad, 5.0)
 
 
-def test_a_second_derivative_is_an_error():
-    x, *labels = tensors(random_batch())
-    (grad,) = torch.autograd.grad(fused(x, *labels), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="no second derivatives"):
-        (grad.square().sum() + x.sum()).backward()
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [

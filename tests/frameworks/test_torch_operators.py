@@ -73,6 +73,26 @@ def test_dtypes_follow_pytorch():
     assert torch.equal(swt.frame(integers, 2, 1, frames_first=True), integers.unfold(1, 2, 1))
 
 
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+def test_out_is_pytorchs(name):
+    ours, x = getattr(swt, name), sample().detach()
+    expected = getattr(torch, name)(x, 1)
+    for out in (torch.empty_like(expected), x.new_empty(0), x.new_empty(*expected.shape, 2)[..., 0]):
+        assert ours(x, 1, out=out) is out
+        torch.testing.assert_close(out, expected)
+    compiled = torch.compile(lambda x, out: ours(x, 1, out=out), fullgraph=True, backend="aot_eager")
+    compiled(x, out.zero_())
+    torch.testing.assert_close(out, expected)
+    with pytest.raises(RuntimeError, match=r"out must be a torch\.float64"):
+        ours(x, 1, out=out.float())
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        ours(sample(), 1, out=out)
+    product = out * sample().sum()
+    ours(x, 1, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
 def test_masked_rows_have_gradient_zero():
     x = torch.full((2, 3), -torch.inf, requires_grad=True)
     y = swt.softmax(x, safe=True)

@@ -55,9 +55,11 @@ Call logsumexp_family(Operands& make) {
   return with_one_result([=](const Tensor& out) { return logsumexp_grad(x, y, grad, options, out); });
 }
 
+int from_front(int axis, int rank) { return rank == 0 ? 0 : (axis % rank + rank) % rank; }
+
 Call frame_family(Operands& make) {
   const Tensor x = any_value(make);
-  FrameOptions options{.axis = make.axis(1), .frames_first = make.flag()};
+  FrameOptions options{.axis = make.axis(make.flag() ? 1 : x.rank()), .frames_first = make.flag()};
   const int64_t hop = make.one_in(16) ? make.extreme() : make.mostly(1 + make.extent());
   if (make.one_in(3)) {
     return with_one_result([=](const Tensor& out) {
@@ -65,15 +67,13 @@ Call frame_family(Operands& make) {
     });
   }
   if (make.flag()) options.pad = {make.mostly(make.extent()), make.mostly(make.extent())};
-  const int64_t samples = x.rank() == 0 ? 1 : x.shape()[options.axis == 0 ? 0 : x.rank() - 1];
+  const int64_t samples = x.rank() == 0 ? 1 : x.shape()[from_front(options.axis, x.rank())];
   const int64_t length = make.mostly(1 + make.below(samples));
   if (!make.flag())
     return with_one_result([=](const Tensor& out) { return frame(x, length, hop, options, out); });
   const Tensor grad = make.like(frame(x.to(kMeta), length, hop, options));
   return with_one_result([=](const Tensor& out) { return frame_grad(x, grad, length, hop, options, out); });
 }
-
-int from_front(int axis, int rank) { return rank == 0 ? 0 : (axis % rank + rank) % rank; }
 
 Call concat_family(Operands& make) {
   TensorArray xs{any_value(make)};
@@ -222,6 +222,13 @@ Call ctc_loss_family(Operands& make) {
   };
   if (make.one_in(3)) return with_one_result(loss);
   const Tensor loss_grad = make.flag() ? make.like(loss({})) : Tensor();
+  if (make.one_in(3)) {
+    return [=, vector = make.like(frames.scores)](const TensorArray& out) {
+      const auto both = ctc_loss_hvp(frames.scores, vector, targets.labels, frames.input_lengths,
+                                     targets.target_lengths, options, {at(out, 0), at(out, 1)}, loss_grad);
+      return TensorArray{both.slope, both.product};
+    };
+  }
   return [=](const TensorArray& out) {
     const auto both = ctc_loss_and_grad(frames.scores, targets.labels, frames.input_lengths,
                                         targets.target_lengths, options, {at(out, 0), at(out, 1)}, loss_grad);

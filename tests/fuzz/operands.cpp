@@ -101,7 +101,7 @@ Tensor Operands::dense(Dims shape, DType dtype) {
   } else if (!on_meta_ && tensor.numel() <= 4 * kMostElements) {
     tensor = place(elements(shape, dtype));
   }
-  if (on_tape_ && is_floating(dtype) && !one_in(4)) leaves_.push_back(tensor.set_requires_grad());
+  if (on_tape_ && is_differentiable(dtype) && !one_in(4)) leaves_.push_back(tensor.set_requires_grad());
   return tensor;
 }
 

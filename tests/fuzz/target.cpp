@@ -54,7 +54,7 @@ class Host final : Allocator, Executor {
 };
 
 /// The bits of every result and gradient.
-using Outcome = std::vector<std::vector<std::uint64_t>>;
+using Outcome = std::vector<std::vector<table::Bits>>;
 
 void record(const Tensor& tensor, Outcome& outcome) {
   if (!tensor.defined() || tensor.device() != kCpu || tensor.numel() == 0) return;
@@ -77,6 +77,16 @@ TensorArray call_watched(const Call& call, const TensorArray& out, const Operand
   }
 }
 
+void differentiate_twice(const Tensor& result, Operands& make, Outcome& outcome) {
+  const TensorArray leaves = make.leaves();
+  for (const Tensor& leaf : leaves) leaf.clear_grad();
+  result.backward(make.like(result), true);
+  for (const Tensor& leaf : leaves) {
+    if (const Tensor grad = leaf.grad(); grad.defined()) grad.backward();
+    record(leaf.grad(), outcome);
+  }
+}
+
 void play(Operands& make, Outcome& outcome) {
   const Call call = choose_call(make);
   const TensorArray results = call_watched(call, {}, make);
@@ -93,6 +103,8 @@ void play(Operands& make, Outcome& outcome) {
     }
   }
   for (const Tensor& leaf : make.leaves()) record(leaf.grad(), outcome);
+  if (!results.empty() && results[0].defined() && results[0].requires_grad() && make.flag())
+    differentiate_twice(results[0], make, outcome);
 
   if (!make.flag()) return;
   std::optional<NoGradScope> no_grad;

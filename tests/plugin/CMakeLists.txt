@@ -17,7 +17,7 @@ add_library(sternway_not_a_plugin MODULE not_a_plugin.c)
 function(add_plugin_table name plugin variant row)
   add_test(NAME table.${name} COMMAND sternway_table --size small --plugin $<TARGET_FILE:${plugin}>)
   set_tests_properties(table.${name} PROPERTIES ENVIRONMENT PROBE_VARIANT=${variant} FAIL_REGULAR_EXPRESSION Sanitizer
-    PASS_REGULAR_EXPRESSION "\nsoftmax[ -]+${row}\n.*\nlogsumexp_grad[ -]+${row}\n.* passed, 0 failed")
+    PASS_REGULAR_EXPRESSION "\nsoftmax[ -]+${row} .*\nlogsumexp_grad[ -]+${row} .*\nassign[ a-z]* composed +composed +composed +composed\n.* passed, 0 failed")
 endfunction()
 add_plugin_table(example_plugin sternway_example_plugin "" "missing +missing composed composed")
 add_plugin_table(composed_halves sternway_probe_plugin halves "composed composed composed composed")
@@ -26,7 +26,7 @@ add_plugin_table(composed_halves sternway_probe_plugin halves "composed composed
 add_test(NAME table.catches_wrong_plugin_kernel
          COMMAND sternway_table --size small --filter softmax/float32 --plugin $<TARGET_FILE:sternway_probe_plugin>)
 set_tests_properties(table.catches_wrong_plugin_kernel PROPERTIES ENVIRONMENT PROBE_VARIANT=fused
-  PASS_REGULAR_EXPRESSION "\nsoftmax[^\n]* FAILED untested\n.*\nsoftmax_grad[^\n]* composed untested\n")
+  PASS_REGULAR_EXPRESSION "\nsoftmax[^\n]* FAILED untested .*\nsoftmax_grad[^\n]* composed untested ")
 add_test(NAME table.catches_incomplete_plugin
          COMMAND sternway_table --size small --filter frame --complete --plugin $<TARGET_FILE:sternway_example_plugin>)
 set_tests_properties(table.catches_incomplete_plugin PROPERTIES PASS_REGULAR_EXPRESSION "passed, [1-9][0-9]* failed")

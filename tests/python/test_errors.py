@@ -59,7 +59,7 @@ BAD_VALUES = {
 BAD_TYPES = {
     "softmax: x is None": lambda: sw.softmax(None),
     "softmax: x is 'text'": lambda: sw.softmax("text"),
-    "softmax: x has dtype complex64": lambda: sw.softmax(X.astype("complex64")),
+    "softmax: x has dtype uint16": lambda: sw.softmax(np.ones(3, "uint16")),
     "softmax: x has dtype object": lambda: sw.softmax(X.astype(object)),
     "softmax: x has dtype datetime64[s]": lambda: sw.softmax(np.zeros(2, "M8[s]")),
     "tensor: data has dtype datetime64[Y]": lambda: sw.tensor(np.datetime64("2020")),

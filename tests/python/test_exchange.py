@@ -235,8 +235,8 @@ def test_torch_never_loses_its_graph_silently(torch, as_torch_offers):
 
 
 def test_torch_tensors_that_we_cannot_read(torch, as_torch_offers):
-    with pytest.raises(sw.TypeError, match="assign: x has dtype complex64"):
-        sw.assign(as_torch_offers(torch.ones(2, dtype=torch.complex64)))
+    with pytest.raises(sw.TypeError, match="assign: x has dtype uint16"):
+        sw.assign(as_torch_offers(torch.ones(2, dtype=torch.uint16)))
     for tensor in [torch.ones(2, device="meta"), torch.eye(2).to_sparse()]:
         with pytest.raises(sw.Error, match="assign: x "):
             sw.assign(tensor)

@@ -72,7 +72,9 @@ def test_the_support_table_lists_every_kernel(backend):
     registered = {kernel for kernel in sw.kernels() if kernel.backend == backend}
     if backend == "cuda" and not registered:
         pytest.skip("this build has no CUDA back end")
-    groups = {"all": DTYPES, "all but bool": DTYPES[1:], "floating": FLOATING}
+    complex_dtypes = ["complex64", "complex128"]
+    every = [*DTYPES, *complex_dtypes, "float8_e4m3fn", "float8_e5m2"]
+    groups = {"all": every, "all but bool": every[1:], "floating": FLOATING, "complex": complex_dtypes}
     listed = set()
     for row in re.findall(r"^\| `.*", PAGE.read_text().split("## Kernels")[1], re.MULTILINE):
         ops, layouts, cpu, cuda = (cell.strip() for cell in row.strip("|").split("|"))
@@ -80,7 +82,8 @@ def test_the_support_table_lists_every_kernel(backend):
             sw.Kernel(op, backend, layout, dtype)
             for op in re.findall(r"\w+", ops)
             for layout in re.findall(r"\w+", layouts)
-            for dtype in groups[cpu if backend == "cpu" else cuda]
+            for group in (cpu if backend == "cpu" else cuda).split(", ")
+            for dtype in groups.get(group, [group])
         }
     assert listed == registered
 
@@ -91,5 +94,5 @@ def test_operators_describe_themselves():
     softmax = described["softmax"]
     assert (softmax.inputs, softmax.outputs, softmax.attributes) == (["x"], ["out"], ["axis", "safe"])
     assert softmax.differentiable
-    assert not described["softmax_grad"].differentiable
+    assert not described["ctc_loss_hvp"].differentiable
     assert all(operator.summary for operator in described.values())

@@ -113,10 +113,16 @@ def test_changing_a_saved_tensor_is_an_error_at_backward():
     assert x.grad is None
 
 
-def test_a_second_derivative_is_an_error():
-    y = sw.softmax(leaf(random(3)))
-    with pytest.raises(sw.ValueError, match="second derivatives"):
-        sw.softmax_grad(y, random(3)).backward()
+def test_create_graph_gives_a_hessian_vector_product():
+    values, vector = random(3), np.array([1.0, -2.0, 0.5])
+    x = sw.tensor(values, "float64", requires_grad=True)
+    sw.logsumexp(x).backward(create_graph=True)
+    grad, x.grad = x.grad, None
+    grad.backward(vector)
+    p = grad.numpy()
+    np.testing.assert_allclose(x.grad.numpy(), (np.diag(p) - np.outer(p, p)) @ vector)
+    with pytest.raises(sw.ValueError, match="create_graph"):
+        x.grad.backward()
 
 
 def test_writing_a_saved_tensor_through_another_array_is_noticed():

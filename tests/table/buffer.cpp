@@ -65,6 +65,7 @@ void for_each_element(const View& view, Visit visit) {
   if (size == 2) for_each_of_size<2>(view, visit);
   if (size == 4) for_each_of_size<4>(view, visit);
   if (size == 8) for_each_of_size<8>(view, visit);
+  if (size == 16) for_each_of_size<16>(view, visit);
 }
 
 /// Writes the elements into `buffer`, at the places that `layout` has in its own.

@@ -10,13 +10,14 @@ namespace {
 /// A value at which some cast changes its mind: a limit of a dtype, or a tie between two of its elements.
 double hard_value(Random& random, DType to) {
   static constexpr std::array kLimits{
-      0.0,      0.5,      1.0,      1.75,       127.0,          128.0,   255.0,    256.0,
-      32767.0,  32768.0,  65504.0,  65520.0,    0x1p31,         0x1p32,  0x1p51,   0x1p52,
-      0x1p53,   0x1p63,   0x1p64,   0x1p-14,    0x1p-24,        0x1p-25, 0x1p-126, 0x1p-133,
-      0x1p-134, 0x1p-149, 0x1p-150, 0x1.ffp127, 0x1.ffffffp127, kInf,    kNaN};
+      0.0,        0.5,     1.0,     1.75,    127.0,    128.0,          255.0,    256.0,    32767.0,
+      32768.0,    65504.0, 65520.0, 0x1p31,  0x1p32,   0x1p51,         0x1p52,   0x1p53,   0x1p63,
+      0x1p64,     0x1p-14, 0x1p-24, 0x1p-25, 0x1p-126, 0x1p-133,       0x1p-134, 0x1p-149, 0x1p-150,
+      0x1.ffp127, 448.0,   464.0,   57344.0, 61440.0,  0x1.ffffffp127, kInf,     kNaN};
   const int64_t kind = random.below(3);
   if (kind == 0) return rotating(kLimits, random.below(1000));
-  if (kind == 1 || !is_floating(to)) return std::ldexp(random.normal(), static_cast<int>(random.below(66)));
+  if (kind == 1 || !is_differentiable(to))
+    return std::ldexp(random.normal(), static_cast<int>(random.below(66)));
   // A neighbour of a tie rounds wrongly if it is first rounded to a dtype in between.
   const uint64_t below = random.below(2) == 0
                              ? truncated(random.next(), to)
@@ -25,9 +26,14 @@ double hard_value(Random& random, DType to) {
 }
 
 Array hard_values(Random& random, const Dims& shape, DType from, DType to) {
+  if (is_complex(to)) return hard_values(random, shape, from, part_type(to));
+  if (is_complex(from)) {
+    const Array real = hard_values(random, shape, part_type(from), to);
+    return complex_of(real, hard_values(random, shape, real.dtype, to));
+  }
   Array x = random.any_bits(shape, from);
   if (from == DType::boolean) return x;
-  for (uint64_t& bits : x.bits) {
+  for (Bits& bits : x.bits) {
     if (random.below(5) == 0) continue;
     const double value = hard_value(random, to);
     bits = truncated(encode(random.below(2) == 0 ? value : -value, from) + random.below(3) - 1, from);
@@ -56,10 +62,10 @@ void add_every_value(Table& table, DType from, DType to) {
                    }});
 }
 
-/// Every tie between neighbours of a half type, and the source's values on both sides of it.
+/// Every tie between neighbours of a half or float8 type, and the source's values on both sides of it.
 void add_every_tie(Table& table, DType from, DType to) {
   table.push_back({text("cast/", from, "_to_", to, "/every_tie"), Size::medium, [=](Trial& trial) {
-                     Array x({65536, 3}, from);
+                     Array x({int64_t{1} << (8 * size_of(to)), 3}, from);
                      for (int64_t i = 0; i < x.size(); ++i) {
                        const double tie = (decode(i / 3, to) + decode(truncated(i / 3 + 1, to), to)) / 2;
                        x.bits[i] = truncated(encode(tie, from) + i % 3 - 1, from);
@@ -99,8 +105,8 @@ void add_cast_cases(Table& table) {
         add(table, false, {7, 21}, from, to, in_place_sliced);
       }
       if (size_of(from) <= 2 && from != DType::boolean) add_every_value(table, from, to);
-      if (size_of(from) >= 4 && size_of(to) == 2 && is_floating(to)) add_every_tie(table, from, to);
-      if (is_floating(from) && is_floating(to)) {
+      if (size_of(from) >= 4 && size_of(to) <= 2 && is_differentiable(to)) add_every_tie(table, from, to);
+      if (is_differentiable(from) && is_differentiable(to)) {
         table.push_back({text("cast/", from, "_to_", to, "/gradient"), small_if(turn % 3 == 0),
                          [=](Trial& trial) { check_gradient(trial, from, to); }});
       }

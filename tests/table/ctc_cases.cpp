@@ -27,8 +27,8 @@ std::string describe(const CtcCase& spec) {
 }
 
 void add(Table& table, const std::string& group, Size size, const CtcCase& spec) {
-  table.push_back(
-      {text("ctc/", group, "/", describe(spec)), size, [=](Trial& trial) { check_ctc(trial, spec); }});
+  table.push_back({text("ctc/", group, "/", describe(spec)), size,
+                   [=](Trial& trial) { check_ctc(trial, spec); }, spec.hessian});
 }
 
 /// Small if `chosen` and if both its scores and its lattice are.
@@ -56,6 +56,51 @@ void add_enumerated(Table& table) {
                       .enumerate = true},
                      turn));
   }
+}
+
+void add_hessians(Table& table) {
+  int64_t turn = 0;
+  const auto add_hessian = [&](const char* group, bool chosen, CtcCase spec) {
+    spec.hessian = true;
+    spec.dtype = some_dtype(turn);
+    spec.upstream = static_cast<Upstream>(turn / 2 % 3);
+    spec.options = {.blank = turn % 5 == 0 ? -1 : 0,
+                    .reduction = static_cast<Reduction>(turn % 4 % 3),
+                    .from_logits = turn % 8 < 5,
+                    .norm_by_times = turn % 11 == 0};
+    spec = in_some_form(spec, turn);
+    if (turn % 4 == 3) spec.arrangement = kArrangements[5 + turn % 10];
+    add(table, text("hessian/", group), chosen, spec);
+    ++turn;
+  };
+  const auto masking = [](double mask) {
+    return [mask](Sequence& sequence, int64_t index) {
+      // Sequence 0 needs the masked class, 1 can do without it, and 2 has a NaN.
+      for (int64_t t = 0; index < 2 && t < sequence.frames; t += index + 1)
+        sequence.score(t, sequence.labels[1]) = mask;
+      if (index == 2 && mask == -kInf) sequence.score(3, 2) = kNaN;
+    };
+  };
+  for (const int64_t classes : {3, 11, 29, 300}) {
+    for (int round = 0; round < 4; ++round) {
+      // Sequence 3 cannot fit, 4 has no frames for its label, and 5 has neither frames nor labels.
+      add_hessian("mixed", round < 2,
+                  {.frames = {21, 13, 1, 3, 0, 0, 17}, .labels = {6, 4, 1, 5, 1, 0, 0}, .classes = classes});
+      add_hessian(
+          "tight", round == 0,
+          {.frames = {70, 33, 48}, .labels = {47, 16, 31}, .classes = classes, .scale = 1.0 + 3 * round});
+    }
+    add_hessian("masked", true,
+                {.frames = {19, 20, 9}, .labels = {3, 4, 2}, .classes = classes, .edit = masking(-kInf)});
+    for (int round = 0; round < 2; ++round)
+      add_hessian("finite_mask", true,
+                  {.frames = {19, 20, 9}, .labels = {3, 4, 2}, .classes = classes, .edit = masking(-1e9)});
+  }
+  for (int64_t labels = 1; labels < 36; ++labels)
+    add_hessian("labels", false, {.frames = {2 * labels + 3}, .labels = {labels}, .classes = 2 + 3 * labels});
+  for (const int64_t classes : {40, 600})
+    add_hessian("segments", false,
+                {.frames = {3100}, .labels = {classes == 40 ? 520 : 260}, .classes = classes});
 }
 
 void add_options(Table& table) {
@@ -498,6 +543,7 @@ void add_gradients(Table& table) {
 void add_ctc_cases(Table& table) {
   add_enumerated(table);
   add_options(table);
+  add_hessians(table);
   add_sizes(table);
   add_large_alphabets(table);
   add_hard_scores(table);

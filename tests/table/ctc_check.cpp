@@ -107,6 +107,43 @@ BatchTruth truth_of_batch(const CtcCase& spec, const Batch& batch, const std::ve
   return truth;
 }
 
+/// The slope from the reference's gradient, and the product from central differences of it.
+BatchTruth hessian_truth(const CtcCase& spec, const Batch& batch, const std::vector<Sequence>& sequences,
+                         const Dims& loss_shape, const Input& upstream, const Array& vector) {
+  constexpr double kStep = 0x1p-15;
+  CtcCase exact = spec;
+  exact.dtype = DType::float64;
+  const auto gradient_at = [&](double step, const Input& weights) {
+    std::vector<Sequence> moved = sequences;
+    for (int64_t b = 0; b < batch.size(); ++b) {
+      batch.for_each(b, [&](int64_t i, int64_t j) {
+        double& score = moved[b].scores[i];
+        score = (score > -kInf && score < 100 * kStandInMask ? kStandInMask : score) + step * vector[j];
+      });
+    }
+    return truth_of_batch(exact, batch, moved, loss_shape, weights).grad.elements;
+  };
+  const auto ahead = gradient_at(kStep, upstream);
+  const auto behind = gradient_at(-kStep, upstream);
+  const auto grad = gradient_at(0, {});
+  BatchTruth truth{Expected(loss_shape), Expected(batch.shape)};
+  for (int64_t b = 0; b < batch.size(); ++b) {
+    // Means grow as the root of the frames, and so does the walk of their roundings. The second term is the
+    // error of the differences themselves.
+    const auto frames = static_cast<double>(batch.lengths[b]);
+    const double bound = (epsilon_of(computed_in(spec.dtype)) + 2e-8) * (32 + frames);
+    const double weight = std::abs(weight_of(upstream, spec, b, batch.lengths[b]));
+    Approximate& slope = truth.loss.elements[loss_shape.empty() ? 0 : b];
+    slope.tolerance += 4 * bound;
+    batch.for_each(b, [&](int64_t /*i*/, int64_t j) {
+      slope.value += grad[j].value * vector[j];
+      const double value = (ahead[j].value - behind[j].value) / (2 * kStep);
+      truth.grad.elements[j] = {value, grad[j].tolerance == 0 ? 0 : bound * (weight + std::abs(value))};
+    });
+  }
+  return truth;
+}
+
 }  // namespace
 
 int64_t frames_needed(const std::vector<int64_t>& labels) {
@@ -243,6 +280,21 @@ void check_ctc(Trial& trial, const CtcCase& spec) {
   };
   const Output loss_out{loss_shape, computed_in(spec.dtype), spec.arrangement.out};
   const Output grad_out{batch.shape, spec.dtype, spec.arrangement.out};
+  if (spec.hessian) {
+    Array vector = poisoned(batch.shape, spec.dtype);
+    for (int64_t b = 0; b < batch.size(); ++b)
+      batch.for_each(b, [&](int64_t, int64_t j) { vector.set(j, trial.random.normal()); });
+    std::vector<Input> with_vector = inputs;
+    with_vector.emplace_back(vector, integer_placement(spec));
+    const auto got = trial.run(with_vector, {loss_out, grad_out}, [&](auto& in, auto& out) {
+      const auto result = ctc_loss_hvp(batch.in_form(in[0]), in[5], targets_of(in), in[2], in[3], options,
+                                       {out[0], out[1]}, in[4]);
+      return with_form_checked(result.slope, result.product);
+    });
+    const BatchTruth truth = hessian_truth(spec, batch, sequences, loss_shape, inputs[4], vector);
+    trial.expect_close("slope", got[0], truth.loss);
+    return trial.expect_close("product", got[1], truth.grad);
+  }
   if (spec.fault.where != Fault::none && trial.device == kCpu) {
     trial.expect_refusal(inputs, {loss_out, grad_out}, fused);
     trial.expect_refusal(inputs, {loss_out}, loss_alone);

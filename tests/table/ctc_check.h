@@ -46,6 +46,8 @@ struct CtcCase {
   /// Judges by enumerating paths instead of by recursion.
   bool enumerate = false;
   bool through_tape = false;
+  /// Checks `ctc_loss_hvp` instead.
+  bool hessian = false;
   Fault fault{};
   /// Changes a sequence, given its number, after it is drawn.
   std::function<void(Sequence&, int64_t)> edit{};

@@ -19,9 +19,9 @@ void add(Table& table, bool small, const Dims& others, const Cut& cut, FrameOpti
          const Arrangement& arrangement) {
   options.pad = cut.pad;
   Dims signal;
-  if (options.axis == 0) signal.push_back(cut.samples);
-  for (const int64_t extent : others) signal.push_back(extent);
-  if (options.axis != 0) signal.push_back(cut.samples);
+  const int axis = (options.axis + others.size() + 1) % (others.size() + 1);
+  for (int i = 0; i <= others.size(); ++i)
+    signal.push_back(i == axis ? cut.samples : others[i < axis ? i : i - 1]);
   table.push_back(
       {text("frame/", dtype, signal, "/length", cut.length, "/hop", cut.hop, "/pad", Dims(cut.pad), "/axis",
             options.axis, options.frames_first ? "/frames_first/" : "/", arrangement.name),
@@ -31,6 +31,10 @@ void add(Table& table, bool small, const Dims& others, const Cut& cut, FrameOpti
 
 /// Sums may give a zero of either sign.
 void expect_sums(Trial& trial, std::string_view what, Array got, const Array& expected) {
+  if (is_complex(got.dtype)) {
+    for (const int part : {0, 1}) expect_sums(trial, what, part_of(got, part), part_of(expected, part));
+    return;
+  }
   for (int64_t i = 0; i < std::min(got.size(), expected.size()); ++i) {
     if (got.bits[i] != expected.bits[i] && got[i] == 0 && expected[i] == 0) got.bits[i] = expected.bits[i];
   }
@@ -50,13 +54,13 @@ void check_frame(Trial& trial, const Dims& signal, DType dtype, int64_t length, 
   if (dtype == DType::boolean) return;
 
   Array terms = trial.random.summable(map.shape, dtype);
-  if (is_floating(dtype) && terms.size() > 100) {
+  if (is_differentiable(dtype) && terms.size() > 100) {
     for (const double special : {kNaN, kInf}) terms.set(trial.random.below(terms.size()), special);
   }
   const Input parts(std::move(terms), arrangement.first);
   // With the frames on the last axis, a sample meets its later frames first in memory.
-  const bool backwards = options.axis != 0 && !options.frames_first;
-  if (is_floating(dtype)) {
+  const bool backwards = options.axis == -1 && !options.frames_first;
+  if (is_differentiable(dtype)) {
     const auto grad = trial.run({parts}, {{signal, dtype, arrangement.out}}, [&](auto& in, auto& out) {
       return TensorArray{
           frame_grad(Tensor::empty(signal, dtype, kMeta), in[0], length, hop, options, out[0])};
@@ -64,7 +68,7 @@ void check_frame(Trial& trial, const Dims& signal, DType dtype, int64_t length, 
     expect_sums(trial, "frame_grad", grad[0], reference::scatter_add(parts.array, map, signal, backwards));
   }
 
-  const int axis = options.axis == 0 ? 0 : signal.size() - 1;
+  const int axis = (options.axis + signal.size()) % signal.size();
   Dims covered = signal;
   covered[axis] = (map.shape[backwards ? axis + 1 : axis] - 1) * hop + length;
   const auto sum = trial.run({parts}, {{covered, dtype, arrangement.out}}, [&](auto& in, auto& out) {
@@ -142,6 +146,20 @@ void add_frame_cases(Table& table) {
              return overlap_add(in, 2, {layout.axis, layout.frames_first});
            });
          }});
+  }
+  for (const Cut& cut : cuts) {
+    if (cut.samples > 3000) continue;
+    for (const int axis : {1, -2, 2, -3}) {
+      add(table, turn % 5 == 0, {3, 2 + turn % 4}, cut, {.axis = axis}, rotating(kAllDTypes, turn),
+          rotating(kArrangements, turn));
+      ++turn;
+    }
+  }
+  // Long enough for tiles and streaming, in the widest and the narrowest elements.
+  for (const DType dtype : {DType::complex64, DType::complex128, DType::float8_e4m3fn}) {
+    for (const FrameOptions& layout : kLayouts)
+      add(table, true, {}, {5000, 70, 19, {9, 0}}, layout, dtype, kArrangements[2]);
+    add(table, false, {2}, {30'000, 64, 24}, kLayouts[0], dtype, kArrangements[0]);
   }
   // Frames of feature vectors, as a convolution over time cuts them.
   for (const int64_t inner : {2, 8, 24, 33, 128, 256}) {

@@ -20,7 +20,7 @@ constexpr const char* kUsage =
     "                      [--size small|medium|large] [--shard I/N] [--list]\n"
     "Sizes are cumulative, and shards count from 0. With --plugin the device is by default the plug-in's\n"
     "first, a support matrix is printed, and a missing kernel is no failure unless --complete is given.\n"
-    "Even then the transducer losses may be missing.\n";
+    "Even then the transducer losses and CTC's Hessian may be missing.\n";
 
 struct Settings {
   Device device = kCpu;
@@ -64,9 +64,9 @@ Settings parse_settings(int count, char** arguments) {
 
 Table chosen_cases(const Settings& settings) {
   Table all;
-  for (const auto add :
-       {add_softmax_cases, add_frame_cases, add_concat_cases, add_cast_cases, add_assign_cases,
-        add_values_cases, add_ctc_cases, add_transducer_cases, add_huge_cases}) {
+  for (const auto add : {add_softmax_cases, add_frame_cases, add_concat_cases, add_cast_cases,
+                         add_assign_cases, add_values_cases, add_ctc_cases, add_transducer_cases,
+                         add_complex_cases, add_second_derivative_cases, add_huge_cases}) {
     add(all);
   }
   // Size by size, so that the few slow cases are dealt to different shards.

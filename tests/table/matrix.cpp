@@ -49,12 +49,13 @@ const char* SupportMatrix::cell(const std::string& op, Device device, DType dtyp
 }
 
 void SupportMatrix::print(Device device) const {
+  const auto width_of = [](DType dtype) { return std::max(static_cast<int>(name_of(dtype).size()), 8); };
   std::printf("\n%-18s", to_string(device).c_str());
-  for (const DType dtype : kAllDTypes) std::printf(" %8s", text(dtype).c_str());
+  for (const DType dtype : kAllDTypes) std::printf(" %*s", width_of(dtype), text(dtype).c_str());
   for (const Operator& each : operators()) {
     const std::string& op = each.definition().name;
     std::printf("\n%-18s", op.c_str());
-    for (const DType dtype : kAllDTypes) std::printf(" %8s", cell(op, device, dtype));
+    for (const DType dtype : kAllDTypes) std::printf(" %*s", width_of(dtype), cell(op, device, dtype));
   }
   std::puts(
       "\n\nnative, composed: passed, with its own kernel or with basic ones. partial: it declined some "

@@ -171,8 +171,8 @@ Expected logsumexp_grad(const Array& x, const Array& y_grad, const Dims& axes) {
 }
 
 Gather framing(const Dims& signal, int64_t length, int64_t hop, const FrameOptions& options) {
-  const int axis = options.axis == 0 ? 0 : signal.size() - 1;
-  const bool frames_first = options.axis == 0 || options.frames_first;
+  const int axis = (options.axis + signal.size()) % signal.size();
+  const bool frames_first = options.axis != -1 || options.frames_first;
   const int64_t samples = signal[axis];
   const int64_t frames = 1 + (samples + options.pad[0] + options.pad[1] - length) / hop;
   Gather map;
@@ -226,13 +226,17 @@ Array gather(const Array& source, const Gather& map) {
 }
 
 Array scatter_add(const Array& parts, const Gather& map, const Dims& shape, bool backwards) {
-  const bool floating = is_floating(parts.dtype);
+  if (is_complex(parts.dtype)) {
+    return complex_of(scatter_add(part_of(parts, 0), map, shape, backwards),
+                      scatter_add(part_of(parts, 1), map, shape, backwards));
+  }
+  const bool floating = is_differentiable(parts.dtype);
   Array sums(shape, floating ? computed_in(parts.dtype) : parts.dtype);
   for (int64_t step = 0; step < parts.size(); ++step) {
     const int64_t i = backwards ? parts.size() - 1 - step : step;
     const int64_t target = map.sources[i];
     if (target < 0) continue;
-    uint64_t& sum = sums.bits[target];
+    Bits& sum = sums.bits[target];
     // A float64 sum of two float32 values, rounded to float32, is their float32 sum.
     sum = floating ? encode(sums[target] + parts[i], sums.dtype) : truncated(sum + parts.bits[i], sums.dtype);
   }

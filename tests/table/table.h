@@ -46,6 +46,8 @@ void add_assign_cases(Table& table);
 void add_values_cases(Table& table);
 void add_ctc_cases(Table& table);
 void add_transducer_cases(Table& table);
+void add_complex_cases(Table& table);
+void add_second_derivative_cases(Table& table);
 void add_huge_cases(Table& table);
 
 }  // namespace sternway::table

@@ -146,10 +146,7 @@ std::vector<Array> Trial::run(const std::vector<Input>& inputs, const std::vecto
     for (std::size_t i = 0; i < first.size(); ++i) {
       if (again[i].bits == first[i].bits) continue;
       // Which of two NaNs a product keeps depends on the loop, and that on the result's alignment.
-      for (int64_t at = 0; again[i].shape == first[i].shape && at < first[i].size(); ++at) {
-        if (std::isnan(again[i][at]) && std::isnan(first[i][at])) again[i].bits[at] = first[i].bits[at];
-      }
-      expect_same(text("result ", i, " when repeated with ", threads, " threads"), again[i], first[i]);
+      expect_same(text("result ", i, " when repeated with ", threads, " threads"), again[i], first[i], true);
     }
   }
   return first;
@@ -207,6 +204,12 @@ void Trial::expect_close(std::string_view what, const Array& got, const Expected
 void Trial::expect_same(std::string_view what, const Array& got, const Array& expected, bool any_nan) {
   if (got.dtype != expected.dtype)
     failures.push_back(text(what, " is ", got.dtype, ", not ", expected.dtype));
+  if (got.dtype == expected.dtype && is_complex(got.dtype)) {
+    for (const int part : {0, 1})
+      expect_same(text(what, part == 0 ? " (real)" : " (imaginary)"), part_of(got, part),
+                  part_of(expected, part), any_nan);
+    return;
+  }
   const auto is_right = [&](int64_t i) {
     return got.bits[i] == expected.bits[i] || (any_nan && std::isnan(got[i]) && std::isnan(expected[i]));
   };

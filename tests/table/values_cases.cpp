@@ -34,7 +34,7 @@ void check_padding(Trial& trial, DType dtype, int64_t width, bool batch_first,
   });
   trial.expect_same("from_padded", got[0], reference::gather(padded.array, map));
   trial.expect_same("to_padded", got[1], scattered(7));
-  if (!is_floating(dtype)) return;
+  if (!is_differentiable(dtype)) return;
 
   const auto grads = trial.run({padded, values}, {{shape, dtype}, {map.shape, dtype}}, [&](auto& in, auto&) {
     Ragged::from_padded(in[0].set_requires_grad(), lengths, batch_first).backward(in[1]);
@@ -57,7 +57,10 @@ void check_selected_rows(Trial& trial, DType dtype, int64_t count, int64_t width
   distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
   const auto map = reference::rows({count, width}, rows, width);
   const auto kept = reference::rows({std::ssize(distinct), width}, distinct, width);
-  const Input values(trial.random.summable(map.shape, dtype), arrangement.first);
+  Array terms = trial.random.summable(map.shape, dtype);
+  // A lone -0 may keep its sign, which the reference's sum would not.
+  for (int64_t i = 0; is_float8(dtype) && i < terms.size(); ++i) terms.set(i, terms[i] + 0.0);
+  const Input values(terms, arrangement.first);
   const Array dense = reference::scatter_add(values.array, map, {height, width});
 
   const auto got = trial.run({values}, {{dense.shape, dtype}, {kept.shape, dtype}}, [&](auto& in, auto&) {
@@ -68,7 +71,7 @@ void check_selected_rows(Trial& trial, DType dtype, int64_t count, int64_t width
   });
   trial.expect_same("to_dense", got[0], dense);
   trial.expect_same("merge", got[1], reference::gather(dense, kept));
-  if (!is_floating(dtype)) return;
+  if (!is_differentiable(dtype)) return;
 
   const Input upstream(trial.random.normal(dense.shape, dtype), arrangement.others);
   const auto grad = trial.run({values, upstream}, {{map.shape, dtype}}, [&](auto& in, auto&) {
@@ -87,10 +90,15 @@ void check_accumulation(Trial& trial, DType dtype, const Dims& shape, const Arra
     leaf.backward(in[1]);
     return TensorArray{leaf.grad()};
   });
-  Expected expected(shape);
-  for (int64_t i = 0; i < a.array.size(); ++i)
-    expected.elements[i].value = rounded(a.array[i] + b.array[i], computed_in(dtype));
-  trial.expect_close("sum", sum[0], expected);
+  for (int part = 0; part < (is_complex(dtype) ? 2 : 1); ++part) {
+    const auto real = [&](const Array& x) { return is_complex(dtype) ? part_of(x, part) : x; };
+    const Array first = real(a.array);
+    const Array second = real(b.array);
+    Expected expected(shape);
+    for (int64_t i = 0; i < first.size(); ++i)
+      expected.elements[i].value = rounded(first[i] + second[i], computed_in(first.dtype));
+    trial.expect_close("sum", real(sum[0]), expected);
+  }
 }
 
 void check_ragged_operators(Trial& trial, DType dtype) {
@@ -163,7 +171,8 @@ void add_values_cases(Table& table) {
       ++turn;
     }
   }
-  for (const DType dtype : kFloatingDTypes) {
+  for (const DType dtype : kAllDTypes) {
+    if (!is_differentiable(dtype)) continue;
     for (const Arrangement& arrangement : kArrangements) {
       const Dims shape = rotating(std::array{Dims{5, 67}, Dims{}, Dims{2051}, Dims{3, 4, 5}, Dims{0}}, turn);
       table.push_back({text("values/add/", dtype, shape, "/", arrangement.name), small_if(turn++ % 3 == 0),
@@ -173,6 +182,7 @@ void add_values_cases(Table& table) {
                        check_accumulation(trial, dtype, {200'003}, kArrangements[0]);
                        check_selected_rows(trial, dtype, 2000, 67, kArrangements[0]);
                      }});
+    if (!is_floating(dtype)) continue;
     table.push_back({text("values/ragged_operators/", dtype), Size::small,
                      [=](Trial& trial) { check_ragged_operators(trial, dtype); }});
     table.push_back({text("values/sparse_operators/", dtype), Size::small,

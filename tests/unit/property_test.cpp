@@ -83,8 +83,8 @@ RC_GTEST_PROP(Property, Logsumexp, ()) {
 RC_GTEST_PROP(Property, Frame, ()) {
   expect_passes([](Trial& trial) {
     const Dims signal = pick_shape(1, kMaxRank - 1);
-    FrameOptions options{.axis = flip() ? 0 : -1, .frames_first = flip()};
-    const int64_t samples = signal[options.axis == 0 ? 0 : signal.size() - 1];
+    FrameOptions options{.axis = flip() ? pick_axis(signal) : -1, .frames_first = flip()};
+    const int64_t samples = signal[(options.axis + signal.size()) % signal.size()];
     if (samples == 0 || flip()) options.pad = {pick(0, 9), pick(1, 9)};
     const int64_t length = pick(1, std::min<int64_t>(samples + options.pad[0] + options.pad[1], 40));
     check_frame(trial, signal, pick_from(kAllDTypes), length, pick(1, length + 2), options,

@@ -130,21 +130,64 @@ TEST(Tape, FollowsWorkInPlaceOnTensorsThatItDidNotSave) {
   EXPECT_FALSE(y.requires_grad());
 }
 
-TEST(Tape, RefusesSecondDerivatives) {
+TEST(Tape, GradientsAreOnTheTapeOnlyWithCreateGraph) {
   const Tensor x = leaf({3});
-  const Tensor y = softmax(x);
-  EXPECT_TRUE(refuses([&] { softmax_grad(y, ramp({3})).backward(); },
-                      {"backward:", "softmax_grad", "second derivative"}));
-  y.backward();
-  EXPECT_TRUE(refuses([&] { x.grad().backward(); }, {"backward:", "second derivative"}));
+  softmax(x).backward();
+  EXPECT_TRUE(refuses([&] { x.grad().backward(); }, {"backward:", "create_graph"}));
+  const NoGradScope outer;
+  x.backward({}, true);
+  EXPECT_TRUE(x.grad().requires_grad());
+  EXPECT_FALSE(softmax(x).requires_grad());
 }
 
-TEST(Tape, DifferentiatesTheFusedCtcLossButNotItsGradient) {
+TEST(Tape, AGradientOnTheTapeDoesNotKeepItsLeafAlive) {
+  std::array<float, 3> memory{1, 2, 3};
+  auto owner = std::make_shared<int>();
+  const std::weak_ptr<int> watcher = owner;
+  {
+    const Tensor x =
+        Tensor::borrow({.buffer = memory.data(), .shape = {3}, .strides = {1}}, std::move(owner));
+    logsumexp(x.set_requires_grad()).backward({}, true);
+  }
+  EXPECT_TRUE(watcher.expired());
+}
+
+TEST(Tape, RefusesTheDerivativesThatItLacks) {
+  const auto twice = [](const Tensor& x, const Tensor& y) {
+    y.backward({}, true);
+    x.grad().backward({}, true);
+  };
+  const Tensor joined = leaf({1, 3, 2, 3});
+  EXPECT_TRUE(refuses([&] { twice(joined, rnnt_loss(joined, indices({1}))); },
+                      {"backward:", "no second derivatives"}));
+  const Tensor x = leaf({3, 1, 3});
+  twice(x, ctc_loss(x, indices({1})));
+  EXPECT_TRUE(refuses([&] { x.grad().backward(); }, {"backward:", "ctc_loss_hvp has no gradient"}));
+
+  static const Operator by_hand = [] {
+    const Operator op = register_operator(
+        {.name = "differentiated_by_hand",
+         .inputs = {{.name = "x"}},
+         .outputs = {{.name = "y"}},
+         .infer = [](const Inference& call) { call.outputs[0] = like(call.inputs[0]); },
+         .gradient =
+             [](const Backward& call) { call.input_grads[0] = Tensor::zeros(call.inputs[0].shape()); }});
+    register_kernel("differentiated_by_hand", Backend::cpu, Layout::dense, kFloatingDTypes,
+                    [](const KernelCall&) {});
+    return op;
+  }();
+  const Tensor z = leaf({3});
+  EXPECT_TRUE(refuses([&] { twice(z, by_hand({z})); }, {"backward:", "by hand"}));
+}
+
+TEST(Tape, DifferentiatesTheFusedCtcLoss) {
   const Tensor x = leaf({3, 1, 3});
   const LossAndGrad result = ctc_loss_and_grad(x, indices({1}));
-  EXPECT_TRUE(refuses([&] { result.grad.backward(); }, {"backward:", "second derivative"}));
   result.loss.backward();
   EXPECT_EQ(floats(x.grad()), floats(result.grad));
+  x.clear_grad();
+  result.grad.backward(ramp({3, 1, 3}));
+  EXPECT_EQ(floats(x.grad()), floats(ctc_loss_hvp(x, ramp({3, 1, 3}), indices({1})).product));
 }
 
 TEST(Tape, AFailingRuleChangesNoGradient) {

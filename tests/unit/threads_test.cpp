@@ -60,9 +60,9 @@ class Workload {
     integers_ = table::upload(random.any_bits({100'000}, DType::int64), kCpu);
   }
 
-  std::vector<std::vector<std::uint64_t>> results() const {
+  std::vector<std::vector<table::Bits>> results() const {
     const LossAndGrad ctc = ctc_loss_and_grad(scores_, targets_, {}, {}, {.reduction = Reduction::mean});
-    std::vector<std::vector<std::uint64_t>> bits;
+    std::vector<std::vector<table::Bits>> bits;
     for (const Tensor& result :
          {ctc.loss, ctc.grad, ctc_loss_grad(scores_, ctc.loss), softmax(edges_), log_softmax(edges_, 0),
           logsumexp(scores_), softmax_grad(scores_, tiny_), overlap_add(edges_, 3), overlap_add(tiny_, 3),

@@ -1,5 +1,5 @@
-// Conversions from operand 1 to operand 0, each with one rounding. On its way to a half type a wide value is
-// first cut to a float whose last bit is set if anything was lost; that float rounds as the value would.
+// Conversions from operand 1 to operand 0, each with one rounding. On its way to a narrow type a wide value
+// is first cut to a float whose last bit is set if anything was lost; that float rounds as the value would.
 
 INLINE float integer_rounded_to_odd(long value) {
   const ulong magnitude = value < 0 ? -(ulong)value : (ulong)value;
@@ -29,14 +29,37 @@ INLINE long integer_of(Real value, int dtype) {
   return value >= (Real)highest ? highest : value <= (Real)lowest ? lowest : (long)value;
 }
 
+// Float8 has 3 bits of mantissa and no infinity, or 2 and an infinity. Codes above the overflow's are NaN.
+#define FLOAT8_MANTISSA_BITS(dtype) ((dtype) == kFloat8E4M3 ? 3 : 2)
+#define FLOAT8_LEAST_EXPONENT(dtype) ((dtype) == kFloat8E4M3 ? -6 : -14)
+#define FLOAT8_OVERFLOW(dtype) ((dtype) == kFloat8E4M3 ? 0x7E : 0x7C)
+
+INLINE float float_from_float8(uchar bits, int dtype) {
+  const int code = bits & 0x7F;
+  const int binade = max(code >> FLOAT8_MANTISSA_BITS(dtype), 1) - 1;
+  const int steps = code - (binade << FLOAT8_MANTISSA_BITS(dtype));
+  float size = ldexp((float)steps, binade + FLOAT8_LEAST_EXPONENT(dtype) - FLOAT8_MANTISSA_BITS(dtype));
+  if (dtype == kFloat8E5M2 && code == FLOAT8_OVERFLOW(dtype)) size = INFINITY;
+  return code > FLOAT8_OVERFLOW(dtype) ? NAN : bits == code ? size : -size;
+}
+
+INLINE uchar float8_from_float(float value, int dtype) {
+  const float size = fmin(fabs(value), 0x1p20f);
+  const int exponent = max((int)(as_uint(size) >> 23) - 127, FLOAT8_LEAST_EXPONENT(dtype));
+  const int steps = (int)rint(ldexp(size, FLOAT8_MANTISSA_BITS(dtype) - exponent));
+  const int code = ((exponent - FLOAT8_LEAST_EXPONENT(dtype)) << FLOAT8_MANTISSA_BITS(dtype)) + steps;
+  return (value != value ? 0x7F : min(code, FLOAT8_OVERFLOW(dtype))) | (as_uint(value) >> 24 & 0x80);
+}
+
 KERNEL cast_elements(Tiling tiling, global uchar* y, global const uchar* x, long to, long from) {
   const Tile tile = tile_of_group(&tiling);
   FOR_ROWS(row, tile) FOR_COLUMNS(column, tile, 1) {
     const long4 at = PLACES(tile, row, column);
     const long integer = from <= kInt64 ? load_integer(x, at.s1, from) : 0;
-    const Real real = from <= kInt64     ? (Real)integer
-                      : from == kFloat64 ? load_real(x, at.s1, from)
-                                         : load_float(x, at.s1, from);
+    const Real real = from <= kInt64        ? (Real)integer
+                      : from == kFloat64    ? load_real(x, at.s1, from)
+                      : from >= kFloat8E4M3 ? float_from_float8(x[at.s1], from)
+                                            : load_float(x, at.s1, from);
     if (to <= kInt64) {
       store_integer(y, at.s0, to, from <= kInt64 ? integer : integer_of(real, to));
     } else if (to == kReal) {
@@ -44,7 +67,12 @@ KERNEL cast_elements(Tiling tiling, global uchar* y, global const uchar* x, long
     } else if (to == kFloat32) {
       store_float(y, at.s0, to, (float)real);
     } else {
-      store_float(y, at.s0, to, from <= kInt64 ? integer_rounded_to_odd(integer) : real_rounded_to_odd(real));
+      const float odd = from <= kInt64 ? integer_rounded_to_odd(integer) : real_rounded_to_odd(real);
+      if (to >= kFloat8E4M3) {
+        y[at.s0] = float8_from_float(odd, to);
+      } else {
+        store_float(y, at.s0, to, odd);
+      }
     }
   }
 }

@@ -10,7 +10,24 @@ using Long = std::int64_t;
 typedef long Long;
 #endif
 
-enum { kBool, kInt8, kUInt8, kInt16, kInt32, kInt64, kFloat16, kBFloat16, kFloat32, kFloat64 };
+enum {
+  kBool,
+  kInt8,
+  kUInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kFloat16,
+  kBFloat16,
+  kFloat32,
+  kFloat64,
+  kComplex64,
+  kComplex128,
+  kFloat8E4M3,
+  kFloat8E5M2
+};
+
+enum { kAdd, kSubtract, kMultiply, kExp };
 
 enum { kNestAxes = 8, kNestOperands = 4 };
 

@@ -1,16 +1,4 @@
-// add, overlap_add and sum_rows. One work-item adds up all the terms of a result, in a fixed order.
-
-KERNEL add_vectors(Tiling tiling, global uchar* sum, global const uchar* a, global const uchar* b,
-                   long dtype) {
-  const Tile tile = tile_of_group(&tiling);
-  FOR_ROWS(row, tile) FOR_COLUMNS(column, tile, LANES) {
-    const long4 at = PLACES(tile, row, column);
-    const int count = lanes_within(tile.columns - column);
-    store_vector(sum, at.s0, tile.right.s0, count, dtype,
-                 load_vector(a, at.s1, tile.right.s1, count, dtype, 0) +
-                     load_vector(b, at.s2, tile.right.s2, count, dtype, 0));
-  }
-}
+// overlap_add and sum_rows. One work-item adds up all the terms of a result, in a fixed order.
 
 /// Only the member that suits the dtype is used.
 typedef struct {

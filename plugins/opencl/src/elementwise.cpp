@@ -144,19 +144,10 @@ void cast(const Call& call) {
   const auto [lower, higher] = std::minmax(x.dtype, y.dtype);
   const bool vectors = lower >= STERNWAY_FLOAT16 && higher <= STERNWAY_FLOAT32;
   const Nest nest = nest_of(axes_of({&y, &x}), starts_of({&y, &x}));
-  call.launch({Program::arithmetic, vectors ? "cast_vectors" : "cast_elements", call.needs_float64(higher)},
+  call.launch({Program::arithmetic, vectors ? "cast_vectors" : "cast_elements",
+               call.needs_float64(x.dtype) || call.needs_float64(y.dtype)},
               call.tiling_of(nest, vectors ? call.geometry.lanes : 1), buffer_of(y), buffer_of(x),
               Long{y.dtype}, Long{x.dtype});
-}
-
-void add(const Call& call) {
-  const View& a = call.input(0);
-  const View& b = call.input(1);
-  const View& sum = call.output();
-  const Nest nest = nest_of(axes_of({&sum, &a, &b}), starts_of({&sum, &a, &b}));
-  call.launch({Program::arithmetic, "add_vectors", call.needs_float64(sum.dtype)},
-              call.tiling_of(nest, call.geometry.lanes), buffer_of(sum), buffer_of(a), buffer_of(b),
-              Long{sum.dtype});
 }
 
 void sum_rows(const Call& call) {

@@ -8,7 +8,7 @@ namespace sternway_opencl {
 namespace {
 
 static_assert(int{kBool} == STERNWAY_BOOL && int{kInt64} == STERNWAY_INT64 &&
-              int{kFloat64} == STERNWAY_FLOAT64);
+              int{kFloat64} == STERNWAY_FLOAT64 && int{kFloat8E5M2} == STERNWAY_FLOAT8_E5M2);
 static_assert(STERNWAY_ALL_DTYPES == STERNWAY_DTYPE_BIT(kFloat64 + 1) - 1, "the kernels lack a dtype");
 static_assert(kNestAxes >= STERNWAY_MAX_RANK);
 
@@ -64,10 +64,11 @@ PerOperand starts_of(std::initializer_list<const View*> views) {
 }
 
 bool Call::needs_float64(sternway_dtype dtype) const {
-  if (dtype == STERNWAY_FLOAT64 && !device().has_float64()) {
+  const bool needs = dtype == STERNWAY_FLOAT64 || dtype == STERNWAY_COMPLEX128;
+  if (needs && !device().has_float64()) {
     throw Failure(STERNWAY_NOT_SUPPORTED, "the device has no float64 arithmetic (cl_khr_fp64)");
   }
-  return dtype == STERNWAY_FLOAT64;
+  return needs;
 }
 
 cl_mem Call::scratch(Long count, Long size) const {

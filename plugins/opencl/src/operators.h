@@ -10,9 +10,16 @@ void concat(const Call& call);
 void split(const Call& call);
 void frame(const Call& call);
 void cast(const Call& call);
-void add(const Call& call);
 void overlap_add(const Call& call);
 void sum_rows(const Call& call);
+
+void add(const Call& call);
+void subtract(const Call& call);
+void multiply(const Call& call);
+void exponential(const Call& call);
+void reduce_sum(const Call& call);
+void complex_logsumexp(const Call& call);
+void complex_logsumexp_grad(const Call& call);
 
 void softmax(const Call& call);
 void softmax_grad(const Call& call);

@@ -26,8 +26,11 @@ sternway_status run(const sternway_call* call, Error error) {
 
 sternway_status register_kernels(const sternway_host* host, bool with_float64, Error error) {
   // Copies move words, so they serve float64 on any device.
-  const std::uint64_t all = STERNWAY_ALL_DTYPES;
-  const std::uint64_t computed = with_float64 ? all : all & ~STERNWAY_DTYPE_BIT(STERNWAY_FLOAT64);
+  const std::uint64_t all = STERNWAY_ALL_DTYPES | STERNWAY_COMPLEX_DTYPES | STERNWAY_FLOAT8_DTYPES;
+  const std::uint64_t doubles =
+      STERNWAY_DTYPE_BIT(STERNWAY_FLOAT64) | STERNWAY_DTYPE_BIT(STERNWAY_COMPLEX128);
+  const std::uint64_t computed = with_float64 ? all : all & ~doubles;
+  const std::uint64_t complex = computed & STERNWAY_COMPLEX_DTYPES;
   const std::uint64_t floating = computed & STERNWAY_FLOATING_DTYPES;
   const struct {
     const char* name;
@@ -37,10 +40,16 @@ sternway_status register_kernels(const sternway_host* host, bool with_float64, E
                 {"concat", all, run<concat>},
                 {"split", all, run<split>},
                 {"frame", all, run<frame>},
-                {"cast", computed, run<cast>},
-                {"sum_rows", computed, run<sum_rows>},
+                {"cast", computed & ~complex, run<cast>},
+                {"sum_rows", computed & STERNWAY_ALL_DTYPES, run<sum_rows>},
                 {"overlap_add", floating | STERNWAY_INTEGER_DTYPES, run<overlap_add>},
                 {"add", floating, run<add>},
+                {"subtract", floating, run<subtract>},
+                {"multiply", floating, run<multiply>},
+                {"exp", floating, run<exponential>},
+                {"reduce_sum", floating & (doubles | STERNWAY_DTYPE_BIT(STERNWAY_FLOAT32)), run<reduce_sum>},
+                {"logsumexp", complex, run<complex_logsumexp>},
+                {"logsumexp_grad", complex, run<complex_logsumexp_grad>},
                 {"softmax", floating, run<softmax>},
                 {"softmax_grad", floating, run<softmax_grad>},
                 {"log_softmax", floating, run<log_softmax>},
@@ -51,7 +60,8 @@ sternway_status register_kernels(const sternway_host* host, bool with_float64, E
                 {"ctc_loss_and_grad", floating, run<ctc_loss>},
                 {"ctc_loss_grad", floating, run<ctc_loss_grad>}};
   for (const auto& [name, dtypes, function] : offers) {
-    const sternway_kernel kernel{sizeof kernel, name, dtypes, 0, function, nullptr};
+    const sternway_kernel kernel{sizeof kernel, name,   dtypes, STERNWAY_KERNEL_EXTENDED_DTYPES,
+                                 function,      nullptr};
     if (const sternway_status status = host->register_kernel(host, &kernel, error)) return status;
   }
   return STERNWAY_OK;

@@ -27,7 +27,7 @@ Recipe recipe_of(Program program) {
     case Program::copy:
       return {"copy", {"tiles.cl", "copy.cl"}};
     case Program::arithmetic:
-      return {"arithmetic", {"tiles.cl", "cast.cl", "sums.cl"}};
+      return {"arithmetic", {"tiles.cl", "cast.cl", "sums.cl", "arithmetic.cl"}};
     case Program::softmax:
       return {"softmax", {"exp.cl", "teams.cl", "softmax.cl"}};
     default:

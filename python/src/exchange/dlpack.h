@@ -50,6 +50,13 @@ constexpr ElementType element_type(DType dtype) {
       return {4, bits, 1};
     case DType::boolean:
       return {6, bits, 1};
+    case DType::complex64:
+    case DType::complex128:
+      return {5, bits, 1};
+    case DType::float8_e4m3fn:
+      return {10, bits, 1};
+    case DType::float8_e5m2:
+      return {12, bits, 1};
   }
   return {};
 }

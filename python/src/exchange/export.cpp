@@ -17,10 +17,10 @@ struct HostBuffer {
   std::array<Py_ssize_t, kMaxRank> strides{};
 };
 
-/// bfloat16 has no code, and goes as int16.
+/// The dtypes that NumPy lacks have no code, and go as integers.
 const char* format_of(DType dtype) {
-  static constexpr std::array kFormats{"?", "b", "B", "h", "i", sizeof(long) == 8 ? "l" : "q",
-                                       "e", "h", "f", "d"};
+  static constexpr std::array kFormats{
+      "?", "b", "B", "h", "i", sizeof(long) == 8 ? "l" : "q", "e", "h", "f", "d", "Zf", "Zd", "B", "B"};
   static_assert(kFormats.size() == kAllDTypes.size());
   return kFormats[static_cast<std::size_t>(dtype)];
 }
@@ -130,19 +130,19 @@ Tensor moved_to(const char* op, nb::handle tensor, Device device) {
 nb::object to_numpy(const char* op, nb::handle tensor) {
   const Tensor host = on_host(op, tensor);
   prepare_to_share(host);
-  if (host.dtype() != DType::bfloat16) return array_on(host);
+  if (!needs_ml_dtypes(host.dtype())) return array_on(host);
   const nb::object module = nb::steal(PyImport_ImportModule("ml_dtypes"));
   if (!module.is_valid()) {
     PyErr_Clear();
-    fail<TypeError>(op,
-                    "the dtype is bfloat16, which NumPy lacks; install ml_dtypes, or cast to float32 first");
+    fail<TypeError>(op, "the dtype is ", host.dtype(),
+                    ", which NumPy lacks; install ml_dtypes, or cast to float32 first");
   }
-  return array_on(host).attr("view")(module.attr("bfloat16"));
+  return array_on(host).attr("view")(module.attr(std::string(name_of(host.dtype())).c_str()));
 }
 
 nb::object to_readable_numpy(const char* op, nb::handle tensor) {
   const Tensor host = on_host(op, tensor);
-  return array_on(host.dtype() == DType::bfloat16 ? cast(host.detach(), DType::float32) : host);
+  return array_on(needs_ml_dtypes(host.dtype()) ? cast(host.detach(), DType::float32) : host);
 }
 
 nb::object to_raw_numpy(nb::handle tensor) { return array_on(on_host("pickle", tensor)); }

@@ -11,10 +11,10 @@ Tensor moved_to(const char* op, nb::handle tensor, Device device);
 /// An array on the same memory; a tensor on an accelerator is first copied to the host.
 nb::object to_numpy(const char* op, nb::handle tensor);
 
-/// `to_numpy`, except that bfloat16 is widened to float32, which needs no ml_dtypes.
+/// `to_numpy`, except that bfloat16 and float8 are widened to float32, which needs no ml_dtypes.
 nb::object to_readable_numpy(const char* op, nb::handle tensor);
 
-/// `to_numpy` with bfloat16 as int16. Like the last, it is for the library's own use, not for a user to keep.
+/// `to_numpy` with those as integers. Like the last, it is for the library's own use, not for a user to keep.
 nb::object to_raw_numpy(nb::handle tensor);
 
 /// `__dlpack__`

@@ -83,7 +83,8 @@ const Producer& producer_of(nb::handle value) {
 
 bool is_python_data(nb::handle value) {
   PyObject* const object = value.ptr();
-  return is_list(value) || PyLong_Check(object) || PyFloat_CheckExact(object) || PyRange_Check(object);
+  return is_list(value) || PyLong_Check(object) || PyFloat_CheckExact(object) ||
+         PyComplex_CheckExact(object) || PyRange_Check(object);
 }
 
 Imported import_array(const ImportRequest& request, nb::handle value) {

@@ -42,10 +42,11 @@ Format parse_format(const Argument& argument, nb::handle value, const Py_buffer&
   const std::string_view whole = buffer.format == nullptr ? "B" : buffer.format;
   std::string_view code = whole;
   bool swapped = false;
-  if (code.size() == 2 && std::strchr("@=<>!^", code[0]) != nullptr) {
+  if (code.size() >= 2 && std::strchr("@=<>!^", code[0]) != nullptr) {
     swapped = std::endian::native == std::endian::little ? code[0] == '>' || code[0] == '!' : code[0] == '<';
     code.remove_prefix(1);
   }
+  if (code == "Zf" || code == "Zd") code = "F";  // the size tells them apart
   const auto dtype = code.size() == 1 ? dtype_of_code(code[0], buffer.itemsize) : std::nullopt;
   if (!dtype) {
     fail_dtype(argument, nb::hasattr(value, "dtype") ? text_of(value.attr("dtype")) : join("'", whole, "'"));
@@ -57,12 +58,13 @@ Format parse_format(const Argument& argument, nb::handle value, const Py_buffer&
 Tensor repaired(const View& source, bool swapped) {
   Tensor copy = Tensor::empty(source.shape, source.dtype);
   const std::int64_t size = size_of(source.dtype);
+  const std::int64_t part = is_complex(source.dtype) ? size / 2 : size;
   std::byte* target = copy.view().data();
   std::array<std::int64_t, kMaxRank> indices{};
   std::int64_t offset = 0;
   for (std::int64_t left = source.numel(); left > 0; --left, target += size) {
     std::copy_n(source.data() + offset, size, target);
-    if (swapped) std::reverse(target, target + size);
+    for (std::int64_t at = 0; swapped && at < size; at += part) std::reverse(target + at, target + at + part);
     for (int axis = source.rank() - 1; axis >= 0; --axis) {
       std::int64_t& index = indices[static_cast<std::size_t>(axis)];
       offset += source.strides[axis];
@@ -100,16 +102,17 @@ Tensor borrow_bytes(const ImportRequest& request, View view, std::shared_ptr<voi
 
 Tensor import_buffer(const ImportRequest& request, nb::handle value, const Producer& producer) {
   auto owner = std::make_shared<Buffer>();
-  Format format{DType::bfloat16, false};
+  Format format{};
   if (owner->acquire(value, PyBUF_RECORDS_RO)) {
     format = parse_format(request.argument, value, *owner->view);
   } else if (producer.library == Producer::numpy) {
-    // The protocol has no code for ml_dtypes' bfloat16, so NumPy gives the buffer only without a format.
+    // The protocol has no code for the dtypes of ml_dtypes, so NumPy gives the buffer only without a format.
     const nb::object dtype = value.attr("dtype");
-    if (text_of(dtype.attr("type").attr("__name__")) != "bfloat16" || !owner->acquire(value, PyBUF_STRIDES)) {
+    const auto named = find_dtype(text_of(dtype.attr("type").attr("__name__")));
+    if (!named || !needs_ml_dtypes(*named) || !owner->acquire(value, PyBUF_STRIDES)) {
       fail_dtype(request.argument, text_of(dtype));
     }
-    format.swapped = !nb::cast<bool>(dtype.attr("isnative"));
+    format = {*named, !nb::cast<bool>(dtype.attr("isnative"))};
   } else {
     return {};
   }

@@ -169,6 +169,14 @@ nb::object plain_array(const ImportRequest& request, nb::handle value, const Pro
 Imported import_dlpack(const ImportRequest& request, nb::handle value, const Producer& producer) {
   const Argument& argument = request.argument;
   Handover handover = ask(request, plain_array(request, value, producer), producer);
+  // DLPack cannot express a pending conjugation either. Only a complex tensor is worth asking.
+  if (handover.array->type.code == dlpack::element_type(DType::complex64).code &&
+      producer.library == Producer::torch && is_true(value.attr("is_conj")())) {
+    if (request.for_writing)
+      fail(argument.op, argument,
+           " is a lazily conjugated view, so it cannot be written; pass its resolve_conj()");
+    return import_dlpack(request, value.attr("resolve_conj")(), producer);
+  }
   const dlpack::Array& array = *handover.array;
   check_rank(argument, array.rank);
   View view{.buffer = array.data,

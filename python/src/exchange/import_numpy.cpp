@@ -52,6 +52,10 @@ std::optional<DType> native_dtype(const DTypeFields& dtype) {
       return DType::float32;
     case 12:
       return DType::float64;
+    case 14:
+      return DType::complex64;
+    case 15:
+      return DType::complex128;
     case 23:
       return DType::float16;
     default:

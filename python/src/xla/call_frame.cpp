@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view kModule = "sternway.jax";
 
-constexpr std::array<std::pair<ElementType, DType>, 10> kDTypes{{
+constexpr std::array<std::pair<ElementType, DType>, kAllDTypes.size()> kDTypes{{
     {ElementType::boolean, DType::boolean},
     {ElementType::int8, DType::int8},
     {ElementType::uint8, DType::uint8},
@@ -23,6 +23,10 @@ constexpr std::array<std::pair<ElementType, DType>, 10> kDTypes{{
     {ElementType::bfloat16, DType::bfloat16},
     {ElementType::float32, DType::float32},
     {ElementType::float64, DType::float64},
+    {ElementType::complex64, DType::complex64},
+    {ElementType::complex128, DType::complex128},
+    {ElementType::float8_e4m3fn, DType::float8_e4m3fn},
+    {ElementType::float8_e5m2, DType::float8_e5m2},
 }};
 
 DType to_dtype(ElementType type) {

@@ -23,7 +23,11 @@ enum class ElementType : int {
   float16 = 10,
   float32 = 11,
   float64 = 12,
+  complex64 = 15,
   bfloat16 = 16,
+  complex128 = 18,
+  float8_e5m2 = 19,
+  float8_e4m3fn = 20,
 };
 
 struct Status;

@@ -1,4 +1,4 @@
-"""Any registered operator as a JAX primitive, and the derivative of those that are losses."""
+"""Any registered operator as a JAX primitive, and the derivatives of those that are losses."""
 
 import functools
 import math
@@ -115,8 +115,35 @@ def _add_batch_axis(
     return outputs, [0] * len(outputs)
 
 
-def _refuse_derivative(*_: Any, operator: str, **__: Any) -> NoReturn:
-    raise sw.ValueError(f"{operator} has no derivative in JAX; second derivatives are not supported")
+_dense: Callable[[Any], jax.Array] = ad.instantiate_zeros
+"""A tangent as an array, where JAX may hold a symbolic zero."""
+
+
+def _differentiate(
+    inputs: Arrays, tangents: Arrays, *, operator: str, **parameters: Any
+) -> tuple[Arrays, Arrays]:
+    """The forward derivatives of CTC's derivatives. The losses get theirs from `with_saved_gradients`."""
+    bind = functools.partial(_apply.bind, **parameters)
+    if operator == "ctc_loss_and_grad":
+        results = bind(*inputs, operator=operator)
+        vector = _dense(tangents[0])
+        return results, bind(*inputs, jnp.ones_like(results[0]), vector, operator="ctc_loss_hvp")
+    if operator == "ctc_loss_hvp" and all(isinstance(tangent, ad.Zero) for tangent in tangents[:-1]):
+        return bind(*inputs, operator=operator), bind(*inputs[:-1], tangents[-1], operator=operator)
+    raise sw.ValueError(
+        f"{operator}: sternway has no second derivatives of rnnt_loss, and no third of ctc_loss"
+    )
+
+
+def _transpose_hessian(cotangents: Sequence[Any], *inputs: Any, **parameters: Any) -> list[Any]:
+    """`ctc_loss_hvp` is linear in its last input, the vector. The Hessian is symmetric, and the slope is an
+    inner product with the gradient."""
+    *fixed, _ = inputs
+    of_slope, of_product = cotangents
+    result = _apply.bind(*fixed, _dense(of_product), **parameters)[1]
+    if not isinstance(of_slope, ad.Zero):
+        result += _apply.bind(*fixed[:-1], of_slope, **parameters | {"operator": "ctc_loss_and_grad"})[1]
+    return [None] * len(fixed) + [result]
 
 
 def _refuse_platform(context: Any, *_: Any, operator: str, **__: Any) -> NoReturn:
@@ -174,7 +201,8 @@ def _lower_for_cpu(context: Any, *operands: Any, batch_rank: int, **parameters: 
 _apply.def_abstract_eval(_result_types)
 _apply.def_impl(_run_eagerly)
 batching.primitive_batchers[_apply] = _add_batch_axis
-ad.primitive_jvps[_apply] = _refuse_derivative
+ad.primitive_jvps[_apply] = _differentiate
+ad.primitive_transposes[_apply] = _transpose_hessian
 mlir.register_lowering(_apply, _refuse_platform)
 mlir.register_lowering(_apply, _lower_for_cpu, platform="cpu")
 if "cuda" in _xla.PLATFORMS:

@@ -1,8 +1,10 @@
-"""Puts calls to sternway into Paddle's autograd."""
+"""Puts calls to sternway into Paddle's dynamic autograd.
 
-import copy
-import dataclasses
-import weakref
+A `PyLayer` would be the usual way, but Paddle 3.3 frees one in its first `backward`, whatever `retain_graph`
+says, and crashes in the second. So a result is an alias of its input, with other elements, and a hook on it
+turns the result's gradient into the input's.
+"""
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,135 +12,71 @@ import paddle
 from paddle import Tensor
 
 import sternway as sw
-from sternway._frameworks import fuses_gradient
+from sternway.paddle._private import BackwardPass, StaticValue, add_hook, alias, backward_pass
+
+Rule = Callable[[Tensor, BackwardPass], Any]
+"""From a result's gradient to its input's. That is on Paddle's graph if the pass creates one."""
 
 
-def check_input(op: str, name: str, value: Tensor) -> None:
-    if not (paddle.in_dynamic_mode() and isinstance(value, paddle.Tensor)):
-        raise sw.TypeError(
-            f"{op}: {name} is a {type(value).__name__}, but must be a paddle.Tensor in dynamic mode"
-        )
+def is_static(op: str, name: str, value: Tensor) -> bool:
+    """Checks an input, and tells whether it belongs to a static graph."""
+    if isinstance(value, StaticValue):
+        return True
+    if not isinstance(value, paddle.Tensor):
+        raise sw.TypeError(f"{op}: {name} is a {type(value).__name__}, but must be a paddle.Tensor")
     if not (value.place.is_cpu_place() or value.place.is_gpu_place()):
         raise sw.DeviceError(f"{op}: {name} is on {value.place}, but sternway serves only cpu and gpu")
+    return False
 
 
-def adopt(result: Any) -> Any:
-    """Hands a result, or a tuple of them, to Paddle without a copy."""
-    if isinstance(result, tuple):
-        return tuple(map(adopt, result))
+def adopt(result: Any) -> Tensor:
+    """Hands a result to Paddle without a copy."""
     return result if isinstance(result, Tensor) else paddle.from_dlpack(result)
 
 
-def _snapshot(value: Any) -> Any:
-    """A copy of an argument that `backward` will read, since by then the caller may have refilled it."""
-    if value is None or isinstance(value, int):
+def records(x: Tensor) -> bool:
+    return not x.stop_gradient and paddle.is_grad_enabled()
+
+
+def attach(x: Tensor, result: Any, rule: Rule, saved: Sequence[Tensor] = ()) -> Tensor:
+    """`result` as a function of `x`. `rule` reads the tensors `saved`, so changing those is an error."""
+    value = adopt(result)
+    if not records(x):
         return value
-    if isinstance(value, Tensor):
-        return value.clone()
-    if isinstance(value, (list, tuple)):
-        return [_snapshot(item) for item in value]
-    return sw.assign(value) if isinstance(value, sw.Tensor) else copy.copy(value)
+    versions = [each.inplace_version for each in saved]
+    # Paddle keeps a hook as long as the result, so the hook itself lets go of what it holds.
+    held = [(rule, saved)]
+    unrounded: list[Tensor] = []
 
-
-def _as_tuple(values: Any) -> tuple[Any, ...]:
-    return values if isinstance(values, tuple) else (values,)
-
-
-@dataclasses.dataclass
-class _Rule:
-    forward: Callable[..., Any]
-    backward: Callable[..., Any]
-    save: Callable[..., Sequence[Tensor]] | None
-    options: Sequence[Any]
-
-
-class _Operator(paddle.autograd.PyLayer):
-    @staticmethod
-    def forward(ctx: Any, rule: _Rule, *inputs: Tensor) -> Any:
-        results = adopt(rule.forward(*inputs, *rule.options))
-        saved: Sequence[Tensor] = inputs
-        if rule.save is not None:
-            # A result itself would keep its own graph alive.
-            saved = [x.detach() for x in rule.save(*_as_tuple(results), *inputs)]
-        ctx.save_for_backward(*saved)
-        ctx.versions = [x.inplace_version for x in saved]  # PyLayer does not check them
-        ctx.frozen = [x.stop_gradient for x in inputs]
-        ctx.rule = rule
-        return results
-
-    @staticmethod
-    def backward(ctx: Any, *result_grads: Tensor) -> Any:
-        if paddle.is_grad_enabled():
-            raise NotImplementedError("backward: sternway has no second derivatives (create_graph)")
-        saved = ctx.saved_tensor()
-        if [x.inplace_version for x in saved] != ctx.versions:
+    def hook(grad: Tensor) -> Tensor:
+        if not held:
+            raise sw.ValueError("backward: this graph has been freed; pass retain_graph=True the first time")
+        this_pass = backward_pass()
+        held_rule, held_tensors = held[0] if this_pass.retains_graph else held.pop()
+        if [each.inplace_version for each in held_tensors] != versions:
             raise sw.ValueError("backward: a tensor that the gradient needs was changed in place")
-        grads = _as_tuple(ctx.rule.backward(*result_grads, *saved, *ctx.rule.options))
-        return tuple([None if frozen else adopt(x) for x, frozen in zip(grads, ctx.frozen, strict=True)])
+        with paddle.set_grad_enabled(this_pass.creates_graph):
+            return adopt(held_rule(unrounded.pop() if unrounded else grad, this_pass))
+
+    hooked = alias(x, value)
+    add_hook(hooked, hook)
+    if value.dtype != x.dtype:  # Paddle rounds the gradient to the dtype of `x` on its way to that hook
+        hooked = alias(hooked)
+        add_hook(hooked, unrounded.append)
+    return alias(hooked)  # so that the caller's own hooks see the result's gradient
 
 
-def apply(
-    inputs: Sequence[Tensor],
-    options: Sequence[Any],
-    forward: Callable[..., Any],
-    backward: Callable[..., Any],
-    save: Callable[..., Sequence[Tensor]] | None = None,
-) -> Any:
-    """Calls an operator that is differentiable in each of `inputs`.
-
-    Args:
-        options: The other arguments, such as axes, labels and lengths.
-        forward: `(*inputs, *options)` gives a result or a tuple of them.
-        backward: `(*result_grads, *saved, *options)` gives a gradient per input.
-        save: `(*results, *inputs)` gives the tensors that `backward` needs. The default is the inputs.
-    """
-    if not paddle.is_grad_enabled() or all(x.stop_gradient for x in inputs):
-        return adopt(forward(*inputs, *options))
-    rule = _Rule(forward, backward, save, _snapshot(options))
-    results = _Operator.apply(rule, *inputs)  # type: ignore[no-untyped-call]
-    living_rule = weakref.ref(rule)
-
-    # Paddle 3.3 frees a PyLayer's context in `backward`, whatever `retain_graph` says, and crashes on
-    # reaching it again. The rule dies with the context.
-    def refuse_freed_context(_: Tensor) -> None:
-        if living_rule() is None:
-            raise sw.ValueError(
-                "backward: Paddle allows one backward() through this operator, even with retain_graph; "
-                "add the losses first, or use paddle.grad"
-            )
-
-    for y in _as_tuple(results):
-        if not y.stop_gradient:
-            y.register_hook(refuse_freed_context)
-    return results
+def linear(x: Tensor, function: Callable[[Tensor], Any], transpose: Callable[[Tensor], Any]) -> Tensor:
+    """A linear function and its transpose are each other's gradient, to any order."""
+    return attach(x, function(x.detach()), lambda grad, _: linear(grad, transpose, function))
 
 
-def apply_loss(
-    scores: Tensor,
-    labels: Sequence[Any],
-    loss: Callable[..., sw.Tensor],
-    loss_and_grad: Callable[..., tuple[sw.Tensor, Tensor]],
-    scale: Callable[[Tensor, Tensor], Tensor],
-) -> Tensor:
-    """Calls a loss, and either fuses or recomputes its gradient.
+def without_derivative(message: str, result: Any, *sources: Tensor) -> Tensor:
+    """`result` as a function of `sources` that it is an error to differentiate."""
 
-    Args:
-        loss: `(scores, *labels)` gives the loss alone.
-        loss_and_grad: `(loss_grad, scores, *labels)` gives both. A `loss_grad` of None means 1.
-        scale: `(grad, loss_grad)` gives the fused gradient times the upstream one, and may overwrite `grad`.
-    """
-    fuse = paddle.is_grad_enabled() and not scores.stop_gradient and fuses_gradient(scores.element_size())
-    unscaled: list[Tensor] = []
+    def refuse(*_: Any) -> None:
+        raise NotImplementedError(message)
 
-    def fused(*arguments: Any) -> sw.Tensor:
-        value, grad = loss_and_grad(None, *arguments)
-        unscaled.append(grad)
-        return value
-
-    def backward(loss_grad: Tensor, *arguments: Any) -> Tensor:
-        if not unscaled:
-            return loss_and_grad(loss_grad, *arguments)[1]
-        return scale(unscaled.pop(), loss_grad)  # scaled in place, so it serves only once
-
-    result: Tensor = apply((scores,), labels, fused if fuse else loss, backward)
-    return result
+    if not paddle.is_grad_enabled():
+        return adopt(result)
+    return attach(paddle.add_n([x.astype("float32").sum() for x in sources]), result, refuse)

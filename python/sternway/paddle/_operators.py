@@ -1,184 +1,176 @@
-"""The functions and layers of `sternway.paddle`."""
+"""softmax, logsumexp and framing with Paddle's signatures."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import paddle
 from paddle import Tensor
 
 import sternway as sw
-from sternway.paddle._bridge import adopt, apply, apply_loss, check_input
-from sternway.paddle._private import dynamic
+from sternway.paddle import _static
+from sternway.paddle._bridge import adopt, attach, is_static, linear, records, without_derivative
+from sternway.paddle._private import BackwardPass, alias, dynamic
 
 _FLOATING = (paddle.float32, paddle.float64, paddle.float16, paddle.bfloat16)
 
 
-def _scale_frames(grad: Tensor, loss_grad: Tensor, *, batch_first: bool = False) -> Tensor:
-    sw.ctc_loss_grad(grad, loss_grad, batch_first=batch_first, out=grad)
-    return grad
+def _resolve_aliases(op: str, x: Any, axis: Any, input: Any, dim: Any) -> tuple[Tensor, Any]:
+    """Paddle also takes PyTorch's names for the first two arguments."""
+    if (x is None) == (input is None):
+        raise TypeError(f"{op}() needs either x or its alias, input")
+    return (input if x is None else x), (axis if dim is None else dim)
 
 
-def _scale_nodes(grad: Tensor, loss_grad: Tensor) -> Tensor:
-    """Scales each sequence of a transducer's gradient with CTC's kernel, to which the nodes are frames."""
-    return _scale_frames(grad.flatten(1, 2), loss_grad, batch_first=True).reshape(grad.shape)
+def _stored(y: Tensor, out: Tensor | None) -> Tensor:
+    return y if out is None else paddle.assign(y, out)
 
 
-@dynamic
-def ctc_loss(
-    log_probs: Tensor,
-    labels: Tensor,
-    input_lengths: Tensor,
-    label_lengths: Tensor,
-    blank: int = 0,
-    reduction: str = "mean",
-    norm_by_times: bool = False,
-    zero_infinity: bool = False,
+def _computed_in(x: Tensor) -> Any:
+    return paddle.float64 if x.dtype == paddle.float64 else paddle.float32
+
+
+def _attached_by_result(
+    x: Tensor, y: Tensor, gradient: Callable[..., Any], recorded: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
-    """`paddle.nn.functional.ctc_loss`. As there, `log_probs` holds raw logits, [T, B, V].
+    """`y` as a function of `x`, of the same shape, whose gradient needs only `y`.
 
-    A target that cannot fit scores 0 with gradient 0, whatever `zero_infinity` says.
-    `norm_by_times` divides each sequence's gradient, but not its loss, by its length.
+    `gradient(y, y_grad)` calls sternway, and `recorded(y, y_grad)` is the same in Paddle's operators.
     """
-    check_input("ctc_loss", "log_probs", log_probs)
-    options: dict[str, Any] = {
-        "blank": blank,
-        "reduction": reduction,
-        "zero_infinity": True,
-        "norm_by_times": bool(norm_by_times),
-    }
+    if not records(x):
+        return y
+    place_of_x = alias(x, y)  # without keeping its elements alive
 
-    def loss_and_grad(loss_grad: Tensor | None, logits: Tensor, *targets: Any) -> tuple[sw.Tensor, Tensor]:
-        # A transposed [B, T, V] gets a gradient of that layout, or autograd would copy it.
-        transposed = logits.ndim == 3 and logits.strides[0] < logits.strides[1]
-        scores = logits.transpose([1, 0, 2]) if transposed else logits
-        loss, grad = sw.ctc_loss_and_grad(
-            scores, *targets, batch_first=transposed, loss_grad=loss_grad, **options
-        )
-        return loss, adopt(grad).transpose([1, 0, 2]) if transposed else adopt(grad)
+    def rule(y_grad: Tensor, this_pass: BackwardPass) -> Any:
+        if not this_pass.creates_graph:
+            return gradient(y, y_grad)
+        again = _attached_by_result(place_of_x, y, gradient, recorded)
+        wide = _computed_in(y)
+        return recorded(again.astype(wide), y_grad.astype(wide)).astype(y.dtype)
 
-    targets = (labels, input_lengths, label_lengths)
-    loss = functools.partial(sw.ctc_loss, **options)
-    return apply_loss(log_probs, targets, loss, loss_and_grad, _scale_frames)
+    return attach(x, y, rule, [y])
 
 
-class CTCLoss(paddle.nn.CTCLoss):
-    """`paddle.nn.CTCLoss` on `ctc_loss`."""
-
-    def forward(
-        self,
-        log_probs: Tensor,
-        labels: Tensor,
-        input_lengths: Tensor,
-        label_lengths: Tensor,
-        norm_by_times: bool = False,
-    ) -> Tensor:
-        options = (self.blank, self.reduction, norm_by_times, getattr(self, "zero_infinity", False))
-        return ctc_loss(log_probs, labels, input_lengths, label_lengths, *options)
+def _softmax_grad(axis: Any) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda y, y_grad: y * (y_grad - (y_grad * y).sum(axis, keepdim=True))
 
 
 @dynamic
-def rnnt_loss(
-    input: Tensor,
-    label: Tensor,
-    input_lengths: Tensor,
-    label_lengths: Tensor,
-    blank: int = 0,
-    fastemit_lambda: float = 0.001,
-    reduction: str = "mean",
+def softmax(
+    x: Tensor | None = None,
+    axis: int = -1,
+    dtype: Any = None,
     name: str | None = None,
+    *,
+    out: Tensor | None = None,
+    input: Tensor | None = None,
+    dim: int | None = None,
 ) -> Tensor:
-    """`paddle.nn.functional.rnnt_loss`. `input` holds raw logits, [B, T, U+1, V], as on Paddle's GPU.
-
-    Log-probabilities, which Paddle's CPU needs, give the same loss. A sequence with no path has loss +inf
-    and gradient 0. `fastemit_lambda` changes the gradient and not the loss.
-    """
-    check_input("rnnt_loss", "input", input)
-    options: dict[str, Any] = {"blank": blank, "reduction": reduction, "fastemit_lambda": fastemit_lambda}
-
-    def loss_and_grad(loss_grad: Tensor | None, *arguments: Any) -> tuple[sw.Tensor, Tensor]:
-        loss, grad = sw.rnnt_loss_and_grad(*arguments, loss_grad=loss_grad, **options)
-        return loss, adopt(grad)
-
-    targets = (label, input_lengths, label_lengths)
-    loss = functools.partial(sw.rnnt_loss, **options)
-    return apply_loss(input, targets, loss, loss_and_grad, _scale_nodes)
-
-
-class RNNTLoss(paddle.nn.RNNTLoss):
-    """`paddle.nn.RNNTLoss` on `rnnt_loss`."""
-
-    def forward(self, input: Tensor, label: Tensor, input_lengths: Tensor, label_lengths: Tensor) -> Tensor:
-        options = (self.blank, self.fastemit_lambda, self.reduction, self.name)
-        return rnnt_loss(input, label, input_lengths, label_lengths, *options)
-
-
-def _normalise(op: str, function: Any, gradient: Any, x: Tensor, axis: int, dtype: Any) -> Tensor:
-    check_input(op, "x", x)
-    y: Tensor = apply(
-        (x if dtype is None else x.astype(dtype),),
-        (axis,),
-        function,
-        lambda y_grad, y, axis: gradient(y, y_grad, axis),
-        save=lambda y, x: (y,),
-    )
-    return y
-
-
-@dynamic
-def softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None = None) -> Tensor:
     """`paddle.nn.functional.softmax`, without its clip: -inf gives exactly 0."""
-    return _normalise("softmax", sw.softmax, sw.softmax_grad, x, axis, dtype)
+    x, axis = _resolve_aliases("softmax", x, axis, input, dim)
+    static = is_static("softmax", "x", x)
+    x = x if dtype is None else x.astype(dtype)
+    if static:
+        return _stored(_static.softmax(x, axis), out)
+    y = adopt(sw.softmax(x.detach(), axis))
+    return _stored(
+        _attached_by_result(x, y, lambda y, y_grad: sw.softmax_grad(y, y_grad, axis), _softmax_grad(axis)),
+        out,
+    )
 
 
 @dynamic
-def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None = None) -> Tensor:
+def log_softmax(
+    x: Tensor | None = None,
+    axis: int = -1,
+    dtype: Any = None,
+    name: str | None = None,
+    *,
+    out: Tensor | None = None,
+    input: Tensor | None = None,
+    dim: int | None = None,
+) -> Tensor:
     """`paddle.nn.functional.log_softmax`, without its clip at -64."""
-    return _normalise("log_softmax", sw.log_softmax, sw.log_softmax_grad, x, axis, dtype)
+    x, axis = _resolve_aliases("log_softmax", x, axis, input, dim)
+    static = is_static("log_softmax", "x", x)
+    x = x if dtype is None else x.astype(dtype)
+    if static:
+        return _stored(_static.log_softmax(x, axis), out)
+    y = _attached_by_result(
+        x,
+        adopt(sw.log_softmax(x.detach(), axis)),
+        lambda y, y_grad: sw.log_softmax_grad(y, y_grad, axis),
+        lambda y, y_grad: y_grad - y.exp() * y_grad.sum(axis, keepdim=True),
+    )
+    return _stored(y, out)
+
+
+def _dynamic_logsumexp(x: Tensor, axis: Any, keepdim: bool) -> Tensor:
+    y = sw.logsumexp(x.detach(), axis, keepdim)
+
+    def rule(y_grad: Tensor, this_pass: BackwardPass) -> Any:
+        if not this_pass.creates_graph or x.is_complex():
+            grad = sw.logsumexp_grad(x.detach(), y, y_grad.detach(), axis, keepdim)
+            return without_derivative(
+                "logsumexp: sternway has no complex second derivatives", grad, x, y_grad
+            )
+        # The gradient is the softmax over the same axes, times the upstream one.
+        axes = [axis] if isinstance(axis, int) else list(axis or range(x.ndim))
+        wide = x.astype(_computed_in(x))
+        total = adopt(sw.logsumexp(wide.detach(), axis, True))
+        shares = adopt(sw.logsumexp_grad(wide.detach(), total, paddle.ones_like(total), axis, True))
+        shares = _attached_by_result(wide, shares, _softmax_grad(axes), _softmax_grad(axes))
+        return (shares * y_grad.astype(wide.dtype).reshape(total.shape)).astype(x.dtype)
+
+    # A copy, since the caller may change the result in place.
+    return attach(x, sw.assign(y) if records(x) else y, rule, [x])
 
 
 @dynamic
 def logsumexp(
-    x: Tensor, axis: int | Sequence[int] | None = None, keepdim: bool = False, name: str | None = None
+    x: Tensor | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    out: Tensor | None = None,
+    input: Tensor | None = None,
+    dim: int | Sequence[int] | None = None,
 ) -> Tensor:
     """`paddle.logsumexp`. Integers give float32."""
-    check_input("logsumexp", "x", x)
-    kept: list[sw.Tensor] = []
-
-    def save(y: Tensor, x: Tensor) -> tuple[Tensor]:
-        kept.append(sw.assign(y))  # a copy, since the caller may change the result in place
-        return (x,)
-
-    y: Tensor = apply(
-        (x if x.dtype in _FLOATING or x.is_complex() else x.astype("float32"),),
-        (axis, keepdim),
-        sw.logsumexp,
-        lambda y_grad, x, *options: sw.logsumexp_grad(x, kept[0], y_grad, *options),
-        save,
+    x, axis = _resolve_aliases("logsumexp", x, axis, input, dim)
+    function = _static.logsumexp if is_static("logsumexp", "x", x) else _dynamic_logsumexp
+    return _stored(
+        function(x if x.dtype in _FLOATING or paddle.is_complex(x) else x.astype("float32"), axis, keepdim),
+        out,
     )
-    return y
 
 
 @dynamic
 def frame(x: Tensor, frame_length: int, hop_length: int, axis: int = -1, name: str | None = None) -> Tensor:
-    """`paddle.signal.frame`."""
-    check_input("frame", "x", x)
+    """`paddle.signal.frame`, on any axis. One other than -1 becomes [frames, frame_length]."""
     options = (frame_length, hop_length, axis)
-    y: Tensor = apply((x,), options, sw.frame, lambda y_grad, x, *options: sw.frame_grad(x, y_grad, *options))
-    return y
+    if is_static("frame", "x", x):
+        return _static.frame(x, *options)
+    shape = x.shape
+    return linear(
+        x,
+        lambda signal: sw.frame(signal, *options),
+        lambda frames: sw.frame_grad(sw.empty(shape, frames.dtype, "meta"), frames, *options),
+    )
 
 
 @dynamic
 def overlap_add(x: Tensor, hop_length: int, axis: int = -1, name: str | None = None) -> Tensor:
-    """`paddle.signal.overlap_add`. The hop may exceed the frame."""
-    check_input("overlap_add", "x", x)
+    """`paddle.signal.overlap_add`, on any axis of the result. The hop may exceed the frame."""
+    if is_static("overlap_add", "x", x):
+        return _static.overlap_add(x, hop_length, axis)
+    shape = x.shape
 
-    def gradient(y_grad: Tensor, frames: Tensor, hop_length: int, axis: int) -> sw.Tensor:
-        if 0 in frames.shape:
-            return sw.assign(frames)
-        return sw.frame(y_grad, frames.shape[1 if axis == 0 else -2], hop_length, axis)
+    def cut(signal: Tensor) -> Any:
+        if 0 in shape:
+            return paddle.empty(shape, signal.dtype)
+        return sw.frame(signal, shape[-2 if axis == -1 else axis % (len(shape) - 1) + 1], hop_length, axis)
 
-    y: Tensor = apply((x,), (hop_length, axis), sw.overlap_add, gradient)
-    return y
+    return linear(x, lambda frames: sw.overlap_add(frames, hop_length, axis), cut)

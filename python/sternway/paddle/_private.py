@@ -1,8 +1,11 @@
-"""Every use of Paddle's private interface. The public `not_to_static` does not reach its bytecode tracer."""
+"""Every use of Paddle's private interface."""
 
 import functools
+import inspect
+import sys
 from collections.abc import Callable
-from typing import ParamSpec
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec
 
 import paddle
 
@@ -18,8 +21,54 @@ except ImportError as error:
 
 _Arguments = ParamSpec("_Arguments")
 
+StaticValue: Any = paddle.pir.Value  # type: ignore[attr-defined]
+"""The class of a static graph's tensors."""
+
 
 def dynamic(function: Callable[_Arguments, paddle.Tensor]) -> Callable[_Arguments, paddle.Tensor]:
-    """Makes `to_static` break its graph at `function`, and keep out of the calls inside it."""
-    untraced = no_eval_frame(function)  # type: ignore[no-untyped-call]
-    return force_dynamic(functools.wraps(function)(untraced))
+    """Keeps `to_static` from rewriting `function`, which serves static graphs as it is.
+
+    The bytecode tracer, which the public `not_to_static` does not reach, breaks its graph there instead.
+    """
+    untraced = functools.wraps(paddle.jit.not_to_static(function))(no_eval_frame(function))  # type: ignore[no-untyped-call]
+    untraced.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+    return force_dynamic(untraced)
+
+
+def alias(x: paddle.Tensor, elements: Any = None) -> paddle.Tensor:
+    """A tensor whose gradient goes unchanged to `x`, through a node of its own. It copies nothing, and shows
+    `elements`, of any shape and dtype, in place of those of `x`."""
+    result: paddle.Tensor = paddle._C_ops.transpose(x, list(range(x.ndim)))
+    if elements is not None:
+        elements._share_underline_tensor_to(result)
+    return result
+
+
+def add_hook(x: Any, hook: Callable[[paddle.Tensor], paddle.Tensor | None]) -> None:
+    """`register_hook`, without the handle that takes most of its time."""
+    x._register_grad_hook(hook)
+
+
+class BackwardPass(NamedTuple):
+    retains_graph: bool
+    creates_graph: bool
+
+
+def backward_pass() -> BackwardPass:
+    """In a gradient hook: what was asked of `backward` or `paddle.grad`.
+
+    Paddle tells a hook nothing, but its engine is C++, so the hook's caller is that very function.
+    """
+    arguments = sys._getframe(2).f_locals
+    return BackwardPass(bool(arguments.get("retain_graph", True)), bool(arguments.get("create_graph", False)))
+
+
+def with_libraries_from(folder: Path, load: Callable[[], object]) -> None:
+    """Calls `load` in dynamic mode, while Paddle looks in `folder` for the libraries that it opens."""
+    base: Any = paddle.base
+    base.core._set_paddle_lib_path(str(folder))
+    try:
+        with base.dygraph.guard(paddle.CPUPlace()):
+            load()
+    finally:
+        base.core._set_paddle_lib_path(str(Path(paddle.__file__).parent / "libs"))

@@ -17,6 +17,7 @@ from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 
 import sternway as sw
+from sternway.torch import _private
 from sternway.torch._bridge import BadTypeError, BadValueError, as_runtime_error, check_input
 from sternway.torch._joiner import Joiner
 from sternway.torch._labels import Lengths, as_lengths, as_targets
@@ -275,6 +276,16 @@ def joint_rnnt_loss(
     within 1e-5 in norm.
     """
     _check_inputs(encoded, predicted, joiner)
+    options: dict[str, Any] = {
+        "reduction": reduction,
+        "durations": durations,
+        "sigma": sigma,
+        "fastemit_lambda": fastemit_lambda,
+        "delay_penalty": delay_penalty,
+    }
+    if _private.in_function_transform():  # which cannot follow a choice of nodes by their values
+        logits = joiner(encoded[:, :, None], predicted[:, None])
+        return transducer_loss(_OP, logits, targets, logit_lengths, target_lengths, blank=blank, **options)
     anchor = None
     if isinstance(joiner, DistributedDataParallel):
         # The wrapper averages gradients only after a call of its own.
@@ -284,13 +295,6 @@ def joint_rnnt_loss(
     targets = as_targets(targets, encoded).cpu()
     frames = as_lengths(_OP, "logit_lengths", logit_lengths, encoded).cpu()
     labels = as_lengths(_OP, "target_lengths", target_lengths, encoded).cpu()
-    options: dict[str, Any] = {
-        "reduction": reduction,
-        "durations": durations,
-        "sigma": sigma,
-        "fastemit_lambda": fastemit_lambda,
-        "delay_penalty": delay_penalty,
-    }
     shape = (len(encoded), encoded.shape[1], predicted.shape[1])
     _check_as_plain_loss((*shape, replayable.width), (targets, frames, labels), options | {"blank": blank})
 

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 import sternway as sw
 from sternway.torch import _private
-from sternway.torch._bridge import adopt, as_runtime_error, hosted
+from sternway.torch._batching import Rule, call_mapped
+from sternway.torch._bridge import BadTypeError, BadValueError, adopt, as_runtime_error, hosted
 
 _LIBRARY = torch.library.Library("sternway", "FRAGMENT")  # type: ignore[no-untyped-call]
+
+_NO_DERIVATIVE = "sternway has no second derivatives of the transducer losses, and no third of CTC"
 
 
 class Spec(NamedTuple):
@@ -67,14 +69,19 @@ _snapshot = torch.library.custom_op(
     "sternway::snapshot", lambda x: x.clone(), mutates_args=(), schema="(Tensor x) -> Tensor"
 )
 _snapshot.register_fake(torch.empty_like)
+# Before PyTorch 2.5, `vmap` can only call an operator once for each entry.
+_TAKES_VMAP_RULES = hasattr(_snapshot, "register_vmap")
+if _TAKES_VMAP_RULES:
+    _snapshot.register_vmap(lambda info, dims, x: (_snapshot(x), dims[0]))
 
 
 def count_tensors(schema: str) -> int:
     return schema[: schema.index("->")].count("Tensor ")
 
 
-def no_forward_mode(name: str) -> NotImplementedError:
-    return NotImplementedError(f"{name}: sternway has no forward-mode derivatives (jvp, jacfwd, forward_ad)")
+def node_class(name: str, *methods: Callable[..., Any]) -> Any:
+    members = {method.__name__: staticmethod(method) for method in methods}
+    return type(name.title().replace("_", ""), (_private.AutogradNode,), members)
 
 
 class Operator:
@@ -89,6 +96,9 @@ class Operator:
         save: `(*results, *arguments)` gives what `backward` needs, tensors first.
         backward: `(*result_grads, *saved)` gives the gradient of the first argument, or a tuple for the
             first few. Without it, differentiating a result is an error.
+        jvp: `(*tangents, *saved)` gives the result's tangent, from one for each tensor but the labels.
+        batched: Its rule for `vmap`, as `_batching.py` defines them.
+        portable: `(*arguments)` gives the result by PyTorch's own operators, for ONNX.
         labels: How many of the tensors, at their end, hold labels or lengths. `backward` gets copies
             of those, since by then the caller may have refilled its own.
         resizable: Copies a (small) CPU result into PyTorch's memory, where `resize_` can grow it.
@@ -102,6 +112,9 @@ class Operator:
         *,
         save: Callable[..., tuple[Any, ...]] | None = None,
         backward: Callable[..., Any] | None = None,
+        jvp: Callable[..., Any] | None = None,
+        batched: Rule | None = None,
+        portable: Callable[..., Tensor] | None = None,
         labels: int = 0,
         resizable: bool = False,
     ) -> None:
@@ -111,7 +124,8 @@ class Operator:
         self._values = slice(count - labels)  # the tensors that can have derivatives
         self._saves_labels = labels > 0 and backward is not None
         self._kernel, self._symbolic, self._resizable = kernel, symbolic, resizable
-        self._save, self._backward = save, backward
+        self._save, self._backward, self._jvp = save, backward, jvp
+        self._batched, self._portable = batched, portable
 
         signature = schema.removeprefix(self.name)
         qualified = f"sternway::{self.name}"
@@ -121,16 +135,47 @@ class Operator:
         # In place of `register_autograd`, whose kernel drops forward-mode tangents without a word.
         for key in ("AutogradCPU", "AutogradCUDA", "AutogradMeta"):
             _LIBRARY.impl(self.name, self._autograd_kernel, key, with_keyset=True)  # type: ignore[no-untyped-call]
+        if _TAKES_VMAP_RULES:
+            definition.register_vmap(self._vmap)
+        if portable is not None:
+            _private.register_decomposition(self._op.default)(
+                portable
+            )  # for an exported program's way to ONNX
         self._apply = self._autograd_function().apply
 
     def __call__(self, *arguments: Any) -> Any:
         if _private.needs_dispatcher(arguments[self._values]):
+            if self._portable is not None and torch.onnx.is_in_onnx_export():
+                return self._portable(*arguments)
             return self._op(*arguments)
         if self._backward is None and not (torch.is_grad_enabled() or _private.in_forward_mode()):
             return self.run(*arguments)
         if self._saves_labels:
             arguments = self._with_own_labels(arguments, Tensor.clone)
         return self._apply(*arguments, self.run)
+
+    def into(self, out: Tensor, *arguments: Any) -> Tensor:
+        """The call with PyTorch's `out=`, which is resized to fit and has no derivative."""
+        x = arguments[0]
+        if not isinstance(out, Tensor) or (out.dtype, out.device) != (x.dtype, x.device):
+            raise BadTypeError(f"{self.name}: out must be a {x.dtype} tensor on {x.device}, as the result is")
+        if torch.is_grad_enabled() and (x.requires_grad or out.requires_grad):
+            raise BadValueError(
+                f"{self.name}: a call with out= has no gradient, but an argument requires one"
+            )
+        plain = not (
+            _private.needs_dispatcher((x, out)) or _private.in_forward_mode() or out.is_conj() or out.is_neg()
+        )
+        if not plain or self._specs(arguments).shape != tuple(out.shape):
+            result = self(*arguments)
+            return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+        torch.autograd.graph.increment_version(out)
+        try:
+            with hosted(x):
+                self._kernel(*arguments, out)
+        except sw.Error as error:
+            raise as_runtime_error(error) from None
+        return out
 
     def run(self, *arguments: Any) -> Any:
         """Calls the kernel on plain tensors, without autograd."""
@@ -148,20 +193,33 @@ class Operator:
             return tuple(map(adopt, results))
         return adopt(results).clone() if self._resizable else adopt(results)
 
-    def _empty_results(self, arguments: Sequence[Any]) -> Any:
+    def _specs(self, arguments: Sequence[Any]) -> Any:
         inputs = tuple([(x.shape, x.dtype) for x in arguments[self._tensors]])
         options = tuple([tuple(x) if isinstance(x, list) else x for x in arguments[self._options]])
-        return _allocate(arguments[0], _infer(self._kernel, inputs, options))
+        try:
+            return _infer(self._kernel, inputs, options)
+        except sw.Error as error:
+            raise as_runtime_error(error) from None
+
+    def _empty_results(self, arguments: Sequence[Any]) -> Any:
+        return _allocate(arguments[0], self._specs(arguments))
 
     def _fake(self, *arguments: Any) -> Any:
         if _is_symbolic(arguments):
             if self._symbolic is not None:
                 return _allocate(arguments[0], self._symbolic(*arguments))
             arguments = _specialised(arguments)
-        try:
-            return self._empty_results(arguments)
-        except sw.Error as error:
-            raise as_runtime_error(error) from None
+        return self._empty_results(arguments)
+
+    def _vmap(self, info: Any, dims: Sequence[Any], *arguments: Any) -> Any:
+        tensors, options = arguments[self._tensors], arguments[self._options]
+        if not _is_symbolic(arguments):  # or an axis out of range could land on the mapped one
+            entries = [
+                Spec(tuple(n for axis, n in enumerate(x.shape) if axis != dim), x.dtype)
+                for x, dim in zip(tensors, dims, strict=False)
+            ]
+            self._specs((*entries, *options))
+        return call_mapped(self._op, self._batched, info.batch_size, dims, tensors, options), 0
 
     def _records_graph(self, arguments: Sequence[Any]) -> bool:
         return True in [x.requires_grad for x in arguments[self._values]] and torch.is_grad_enabled()
@@ -174,44 +232,50 @@ class Operator:
 
     def _autograd_kernel(self, keys: Any, *arguments: Any) -> Any:
         proceed = functools.partial(_private.call_below_autograd, self._op.default, keys)
-        if not _private.in_function_transform():
-            if self._saves_labels:
-                arguments = self._with_own_labels(arguments, _snapshot)
-            return self._apply(*arguments, proceed)
-        # The level is given because compiled code enters it without telling `forward_ad`.
-        duals = (forward_ad.unpack_dual(x, level=0) for x in arguments[self._values])  # type: ignore[no-untyped-call]
-        if any(dual.tangent is not None for dual in duals):
-            raise no_forward_mode(self.name)
-        if self._records_graph(arguments):
-            raise NotImplementedError(f"{self.name}: torch.func cannot differentiate it; use torch.autograd")
-        return proceed(*arguments)
+        if self._saves_labels:
+            arguments = self._with_own_labels(arguments, _snapshot)
+        return _private.apply_in_transform(self._apply, *arguments, proceed)
 
     def _autograd_function(self) -> Any:
         """The node of both routes. Its last argument is the function that computes the results."""
-        name, save, rule = self.name, self._save, self._backward
+        name, save, rule, forward_rule, values, run = (
+            self.name,
+            self._save,
+            self._backward,
+            self._jvp,
+            self._values,
+            self.run,
+        )
 
         # With `setup_context` as a method, `apply` would inspect the signature on every call.
         def forward(ctx: Any, *inputs: Any) -> Any:
             arguments = inputs[:-1]
             results = inputs[-1](*arguments)
-            if save is not None and True in ctx.needs_input_grad:
+            may_have_tangents = inputs[-1] != run or _private.in_forward_mode()
+            if save is not None and (may_have_tangents or True in ctx.needs_input_grad):
                 saved = save(*results, *arguments) if type(results) is tuple else save(results, *arguments)
                 count = 0
                 while count < len(saved) and isinstance(saved[count], Tensor):
                     count += 1
                 ctx.save_for_backward(*saved[:count])
+                if may_have_tangents:
+                    ctx.save_for_forward(*saved[:count])
                 ctx.options = saved[count:]
             return results
 
         def backward(ctx: Any, *result_grads: Tensor) -> tuple[Tensor | None, ...]:
             if rule is None:
-                raise NotImplementedError(f"{name}: sternway has no second derivatives")
+                raise NotImplementedError(f"{name}: {_NO_DERIVATIVE}")
             grads = rule(*result_grads, *ctx.saved_tensors, *ctx.options)
             grads = grads if type(grads) is tuple else (grads,)
             return grads + (None,) * (len(ctx.needs_input_grad) - len(grads))
 
-        def jvp(ctx: Any, *tangents: Tensor) -> None:
-            raise no_forward_mode(name)
+        def jvp(ctx: Any, *tangents: Tensor) -> Any:
+            if forward_rule is None:
+                raise NotImplementedError(f"{name}: {_NO_DERIVATIVE}")
+            arguments = (*tangents[values], *ctx.saved_tensors, *ctx.options)
+            if _private.in_function_transform():
+                return _private.jvp_in_transform(forward_rule, *arguments)
+            return forward_rule(*arguments)
 
-        methods = {method.__name__: staticmethod(method) for method in (forward, backward, jvp)}
-        return type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
+        return node_class(name, forward, backward, jvp)

@@ -38,7 +38,6 @@ def _can_stand_in(inputs: tuple[Any, ...]) -> bool:
     return (
         isinstance(scores, Tensor)
         and not _private.has_own_dispatch(inputs)
-        and not _private.in_function_transform()
         # A saved TorchScript trace must load without Python.
         and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         and scores.numel() > 0  # PyTorch refuses that, and we would not
@@ -84,7 +83,9 @@ def _transducer_router(ours: Callable[..., Tensor]) -> Router:
             overridden = has_torch_function(inputs) and not _private.only_sets_default_device(
                 [x for x in inputs if isinstance(x, Tensor)]
             )
-            return (ours if not overridden and _can_stand_in((logits, *inputs)) else original)(
+            # transformers' loss is plain PyTorch, so it has the second derivatives that ours lacks.
+            twice = not torch.compiler.is_compiling() and _private.count_differentiating_transforms() > 1
+            return (ours if not (overridden or twice) and _can_stand_in((logits, *inputs)) else original)(
                 *args, **kwargs
             )
 
@@ -117,7 +118,7 @@ def patch() -> Patch:
 
     That includes `torch.nn.CTCLoss` and `torchaudio.transforms.RNNTLoss`. It imports neither library, and
     works whether they are imported before or after it. As a context manager it undoes all that at the end of
-    the block. What only PyTorch can do still goes to the original: other devices, `torch.func` transforms and
-    TorchScript, for example.
+    the block. What only PyTorch can do still goes to the original: other devices and TorchScript, for
+    example.
     """
     return Patch(_TARGETS)

@@ -1,7 +1,7 @@
 """Every use of PyTorch's private interface."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,8 @@ from sternway._frameworks import check_version
 check_version("PyTorch", torch.__version__, (2, 4))
 
 from torch import Tensor  # noqa: E402
+from torch._decomp import register_decomposition as register_decomposition  # noqa: E402
+from torch._functorch.utils import enable_single_level_autograd_function  # noqa: E402
 from torch._subclasses.fake_tensor import FakeTensor  # noqa: E402
 from torch._subclasses.functional_tensor import FunctionalTensor  # noqa: E402
 from torch.autograd import forward_ad  # noqa: E402
@@ -26,6 +28,36 @@ in_function_transform = _C._are_functorch_transforms_active
 
 graph_is_retained = getattr(_C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
 """In `backward`: whether it may run again. Yes is the safe answer where PyTorch cannot tell."""
+
+
+AutogradNode: Any = torch.autograd.function._SingleLevelFunction
+"""`autograd.Function` without its own route through `torch.func`. Like the node of a built-in operator, it
+serves one level of a transform at a time."""
+
+
+def apply_in_transform(apply: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls the `apply` of an `AutogradNode` from an operator's autograd kernel."""
+    with enable_single_level_autograd_function():
+        return apply(*arguments)
+
+
+def jvp_in_transform(rule: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a node's forward-mode rule so that an outer `jvp` can differentiate it.
+
+    PyTorch turns forward mode off there, for all levels. This drops the tangents of the node's own instead.
+    """
+    with forward_ad._set_fwd_grad_enabled(True):
+        # The level is given because compiled code enters it without telling `forward_ad`.
+        return rule(*[torch._unpack_dual(x, 0)[0] if _may_be_dual(x) else x for x in arguments])
+
+
+def _may_be_dual(x: Any) -> bool:
+    return isinstance(x, Tensor) and (x.is_floating_point() or x.is_complex())
+
+
+def count_differentiating_transforms() -> int:
+    kinds = (_C._functorch.TransformType.Grad, _C._functorch.TransformType.Jvp)
+    return sum(level.key() in kinds for level in _C._functorch.get_interpreter_stack() or ())
 
 
 def in_forward_mode() -> bool:
@@ -62,7 +94,13 @@ def only_sets_default_device(arguments: Sequence[Any]) -> bool:
 
 def call_below_autograd(op: Any, keys: Any, *arguments: Any) -> Any:
     """Continues a call of `op` from its autograd kernel, which was given the dispatch `keys`."""
-    with _C._AutoDispatchBelowAutograd():
+    # A node's `forward` runs with both modes off, but the outer levels of a transform must record.
+    outer = in_function_transform()
+    with (
+        torch.set_grad_enabled(outer),
+        forward_ad._set_fwd_grad_enabled(outer),
+        _C._AutoDispatchBelowAutograd(),
+    ):
         return op.redispatch(keys & _C._after_autograd_keyset, *arguments)
 
 

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 import sternway as sw
+from sternway.torch import _private
+from sternway.torch._batching import merging_batches
 from sternway.torch._bridge import BadTypeError, BadValueError, check_input
 from sternway.torch._labels import Lengths, as_lengths, as_targets
 from sternway.torch._loss import Loss
@@ -69,11 +71,13 @@ _loss = Loss(
     f"transducer_loss({_ARGUMENTS}) -> Tensor",
     _loss_kernel,
     _loss_spec,
+    batch_axis=0,
     fused=Operator(f"transducer_loss_and_grad({_ARGUMENTS}) -> (Tensor, Tensor)", _loss_and_grad_kernel).run,
     recompute=Operator(
         f"transducer_loss_backward(Tensor loss_grad, {_ARGUMENTS}) -> Tensor",
         _grad_kernel,
         lambda loss_grad, logits, *_: like(logits),
+        batched=lambda operator, *arguments: merging_batches(operator, arguments, [0] * 5, 0),
         labels=3,
     ),
     scale=_scale,
@@ -98,12 +102,14 @@ def transducer_loss(
 ) -> Tensor:
     """`sternway.rnnt_loss`, or `sternway.tdt_loss` if there are durations. Errors name `op`."""
     check_input(op, "logits", logits)
-    return _loss(
+    # Unreduced, the batches of a `vmap` can run as one.
+    reduces_here = reduction in ("sum", "mean") and _private.in_function_transform()
+    loss = _loss(
         logits,
         as_targets(targets, logits),
         as_lengths(op, "logit_lengths", logit_lengths, logits),
         as_lengths(op, "target_lengths", target_lengths, logits),
-        reduction,
+        "none" if reduces_here else reduction,
         blank,
         bool(from_logits),
         fastemit_lambda,
@@ -112,6 +118,7 @@ def transducer_loss(
         sigma,
         None if durations is None else list(durations),
     )
+    return loss.sum() / (max(len(loss), 1) if reduction == "mean" else 1) if reduces_here else loss
 
 
 def rnnt_loss(

@@ -60,9 +60,6 @@ void copy_small_planes(const LoopNest<2>& nest, const std::byte* source, std::by
   }
 }
 
-static_assert(std::ranges::all_of(kAllDTypes, [](DType dtype) { return size_of(dtype) <= 8; }),
-              "copy_plane and fill_box take elements of at most 8 bytes");
-
 void copy_nest(const LoopNest<2>& nest, int64_t size, const std::byte* source, std::byte* target,
                bool stream) {
   const auto copy_plane = loops<CopyLoops>().copy_plane[std::countr_zero(static_cast<unsigned>(size))];
@@ -79,6 +76,7 @@ void copy_nest(const LoopNest<2>& nest, int64_t size, const std::byte* source, s
                      plane.rows * plane.columns <= (runs ? kSmallPlane / 4 : kSmallPlane);
   const auto visit = [&](const auto& self, int loop, const std::byte* from, std::byte* to) -> void {
     if (small && loop == nest.rank - 3) {
+      if (size == 16) return copy_small_planes<Complex<double>>(nest, from, to);
       return with_word_type(size, [&]<class Word>() { copy_small_planes<Word>(nest, from, to); });
     }
     if (loop >= nest.rank - 2) {
@@ -146,7 +144,8 @@ void copy_box(const Context& context, const Dims& shape, int64_t size, const Str
 
 void fill_box(const Context& context, const Dims& shape, int64_t size, std::uint64_t element,
               const Strided& target) {
-  Strided source{&element, {}};
+  std::array<std::uint64_t, 2> widest{element};
+  Strided source{widest.data(), {}};
   for (int axis = 0; axis < shape.size(); ++axis) source.strides.push_back(0);
   copy_box(context, shape, size, source, target);
 }

@@ -23,7 +23,8 @@ void copy_box(const Dims& shape, int64_t size, const Strided& source, const Stri
 void copy_box(const Context& context, const Dims& shape, int64_t size, const Strided& source,
               const Strided& target);
 
-/// Sets every element of a box to the first `size` bytes of `element`, on the context's threads.
+/// Sets every element of a box to the first `size` bytes of `element` and zeros after it, on the context's
+/// threads.
 void fill_box(const Context& context, const Dims& shape, int64_t size, std::uint64_t element,
               const Strided& target);
 

@@ -54,16 +54,20 @@ bool has_path(const LatticeShape& shape,
 }
 
 template <class C>
-ExactLattice<C>::ExactLattice(const LatticeShape& shape, ReadScores read_scores)
+ExactLattice<C>::ExactLattice(const LatticeShape& shape, ReadScores read_scores, ReadScores read_vector)
     : shape_(shape),
       positions_(shape.labels + 1),
       period_(static_cast<int64_t>(std::sqrt(static_cast<double>(shape.frames))) + 1),
       read_scores_(std::move(read_scores)),
+      read_vector_(std::move(read_vector)),
       scores_(static_cast<std::size_t>(shape.slots)),
+      vector_(scores_.size()),
       emissions_(scores_.size()),
       slot_posteriors_(scores_.size()),
       shares_(period_ * positions_),
-      state_posteriors_(positions_) {
+      state_posteriors_(positions_),
+      share_tangents_(read_vector_ ? shares_.size() : 0),
+      state_tangents_(read_vector_ ? positions_ : 0) {
   std::vector<States> alpha(positions_);
   alpha.front().blank.set_to_exp(0);
   for (int64_t frame = 0; frame < shape.frames; ++frame) {
@@ -77,6 +81,13 @@ ExactLattice<C>::ExactLattice(const LatticeShape& shape, ReadScores read_scores)
     state_posteriors_[positions_ - 2].label = end.share;
   }
   state_posteriors_.back().blank = 1 - end.share;
+  if (read_vector_) {
+    const std::size_t last_label = positions_ - std::min<std::size_t>(positions_, 2);
+    const MixedMean all = mix_means(alpha.back().means.blank, alpha[last_label].means.label, end.share);
+    mean_of_paths_ = all.mean;
+    state_tangents_[last_label].label = all.share_tangent;
+    state_tangents_.back().blank = -all.share_tangent;
+  }
   total_.set_to_exp(0);
   total_.set_to_product(end, total_);
 }
@@ -95,11 +106,12 @@ template <class C>
 void ExactLattice<C>::advance(std::vector<States>& alpha, int64_t frame) {
   interrupts_.add(static_cast<int64_t>(positions_ + scores_.size()) * 4 * Weight::kDigits);
   read_scores_(frame, scores_);
+  if (read_vector_) read_vector_(frame, vector_);
   for (std::size_t slot = 0; slot < scores_.size(); ++slot) emissions_[slot].set_to_exp(scores_[slot]);
   ArrivalShares* const shares = &shares_[frame % period_ * positions_];
   // From right to left, so that each state is read before it is overwritten.
   for (std::size_t u = positions_; u-- > 0;) {
-    auto& [blank, label] = alpha[u];
+    auto& [blank, label, means] = alpha[u];
     const auto into_blank = u > 0 ? Weight::add(blank.as_sum(), alpha[u - 1].label.as_sum()) : blank.as_sum();
     shares[u] = {into_blank.share, 0};
     if (u + 1 < positions_) {
@@ -108,6 +120,10 @@ void ExactLattice<C>::advance(std::vector<States>& alpha, int64_t frame) {
       label.set_to_product(into_label, emissions_[shape_.slot_of_position[u]]);
     }
     blank.set_to_product(into_blank, emissions_[shape_.blank_slot]);
+    if (!read_vector_) continue;
+    share_tangents_[frame % period_ * positions_ + u] =
+        advance_means(means, u > 0 ? alpha[u - 1].means.label : 0, shares[u], can_skip(shape_, u),
+                      vector_[shape_.blank_slot], vector_[shape_.slot_of_position[u]]);
   }
 }
 
@@ -122,11 +138,19 @@ void ExactLattice<C>::write_posteriors(int64_t frame, C* posteriors, int64_t str
   const ArrivalShares* const shares = &shares_[frame % period_ * positions_];
   std::ranges::fill(slot_posteriors_, 0.0);
   double from_right = 0;
+  double tangent_from_right = 0;
   for (std::size_t u = positions_; u-- > 0;) {
     StatePosteriors& here = state_posteriors_[u];
-    slot_posteriors_[shape_.blank_slot] += here.blank;
-    if (u + 1 < positions_) slot_posteriors_[shape_.slot_of_position[u]] += here.label;
+    StatePosteriors& written = read_vector_ ? state_tangents_[u] : here;
+    slot_posteriors_[shape_.blank_slot] += written.blank;
+    if (u + 1 < positions_) slot_posteriors_[shape_.slot_of_position[u]] += written.label;
     double to_left = 0;
+    if (read_vector_) {
+      written =
+          flow_tangents_back(here, shares[u], written, share_tangents_[frame % period_ * positions_ + u],
+                             can_skip(shape_, u), to_left);
+      written.label += std::exchange(tangent_from_right, to_left);
+    }
     here = flow_back(here, shares[u], can_skip(shape_, u), to_left);
     here.label += std::exchange(from_right, to_left);
   }

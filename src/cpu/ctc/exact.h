@@ -8,7 +8,7 @@
 
 #include "base/interrupt.h"
 #include "cpu/ctc/loops/table.h"
-#include "rules/ctc/recursion.h"
+#include "rules/ctc/hvp.h"
 #include "rules/exact_weight.h"
 
 namespace sternway::cpu {
@@ -28,8 +28,11 @@ class ExactLattice {
   /// Fills in the score of each slot at a frame.
   using ReadScores = std::function<void(int64_t frame, std::span<double> scores)>;
 
-  /// Runs the forward recursion.
-  ExactLattice(const LatticeShape& shape, ReadScores read_scores);
+  /// Runs the forward recursion. With `read_vector`, it also follows the means of rules/ctc/hvp.h, and
+  /// `write_posteriors` writes the posteriors' tangents instead.
+  ExactLattice(const LatticeShape& shape, ReadScores read_scores, ReadScores read_vector = {});
+
+  double mean_of_paths() const { return mean_of_paths_; }
 
   /// The logarithm of the weight of all paths, less the sum of `shifts`, which cancels exactly.
   double log_total(std::span<const C> shifts) const;
@@ -41,6 +44,7 @@ class ExactLattice {
   struct States {
     Weight blank;
     Weight label;
+    StateMeans means;
   };
 
   /// Advances `alpha` over a frame, and leaves that frame's shares in `shares_`.
@@ -51,8 +55,10 @@ class ExactLattice {
   /// The frames from one checkpoint to the next.
   int64_t period_;
   ReadScores read_scores_;
-  /// These three are by slot, for one frame.
+  ReadScores read_vector_;
+  /// These four are by slot, for one frame.
   std::vector<double> scores_;
+  std::vector<double> vector_;
   std::vector<Weight> emissions_;
   std::vector<double> slot_posteriors_;
   std::vector<std::vector<States>> checkpoints_;
@@ -60,6 +66,10 @@ class ExactLattice {
   std::vector<ArrivalShares> shares_;
   /// By position, for the next frame to be asked for.
   std::vector<StatePosteriors> state_posteriors_;
+  /// Like the last two; empty without a vector.
+  std::vector<ArrivalShares> share_tangents_;
+  std::vector<StatePosteriors> state_tangents_;
+  double mean_of_paths_ = 0;
   Weight total_{};
   InterruptMeter interrupts_;
 };

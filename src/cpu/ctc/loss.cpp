@@ -17,12 +17,6 @@
 namespace sternway::cpu {
 namespace {
 
-/// Element `index` of a 1-D view, or the only one of a 0-D view.
-template <class C>
-C& per_sequence(const View& view, int64_t index) {
-  return view.data<C>()[view.rank() == 0 ? 0 : index * view.strides[0]];
-}
-
 /// A sequence's upstream gradient. A NaN loses its payload, which could upset the rounding to bfloat16.
 template <class C>
 C upstream_of(const View& view, int64_t index) {
@@ -201,10 +195,13 @@ void ctc_loss_grad(const KernelCall& call) {
 
 }  // namespace
 
+void ctc_loss_hvp(const KernelCall& call);
+
 void register_ctc(Registry& registry) {
   for (const Layout layout : {Layout::dense, Layout::ragged}) {
     registry.add_kernel("ctc_loss", Backend::cpu, layout, kFloatingDTypes, ctc_loss);
     registry.add_kernel("ctc_loss_and_grad", Backend::cpu, layout, kFloatingDTypes, ctc_loss);
+    registry.add_kernel("ctc_loss_hvp", Backend::cpu, layout, kFloatingDTypes, ctc_loss_hvp);
     registry.add_kernel("ctc_loss_grad", Backend::cpu, layout, kFloatingDTypes, ctc_loss_grad);
   }
 }

@@ -55,9 +55,9 @@ class Solver {
   /// Returns the loss and writes the gradient, which is valid only if the loss is finite. The last row of a
   /// streamed gradient is written when the solver is destroyed.
   double solve() {
-    if (!target_fits()) return loss_without_path();
+    if (!in_.target_fits()) return loss_without_path();
     if (in_.frames == 0) return 0;
-    assign_slots();
+    memory_.assign_slots(options_);
     if constexpr (std::is_same_v<C, float>) {
       start_route(true);
       if (forward_pass()) {
@@ -69,11 +69,8 @@ class Solver {
     start_route(false);
     forward_pass();
     if (has_nan(memory_.sums)) return NAN;
-    // Accepts the total only if it is well above the floor that stands for zero (rules/weights.h). If a
-    // finite score was taken for -inf, it must also be above all that such a score could have added.
     const TotalWeight total = route_->start_backward();
-    const auto margin = static_cast<int64_t>(met_deep_score_ ? kDeepestScore * kLog2E - kEmissionFloor : 0);
-    if (clears_floors(total.exponent - margin, in_.frames)) {
+    if (is_trustworthy(total, in_.frames, met_deep_score_)) {
       backward_pass();
       return log_normaliser() - log_of(total);
     }
@@ -81,13 +78,6 @@ class Solver {
   }
 
  private:
-  /// Whether there is a frame for each label, and for a blank between each two equal ones.
-  bool target_fits() const {
-    int64_t needed = in_.label_count;
-    for (int64_t u = 1; u < in_.label_count; ++u) needed += in_.labels[u] == in_.labels[u - 1] ? 1 : 0;
-    return needed <= in_.frames;
-  }
-
   /// The loss when no path spells the target: infinity, or NaN if some row of scores is invalid.
   double loss_without_path() {
     for (int64_t frame = 0; frame < in_.frames; ++frame) {
@@ -95,33 +85,6 @@ class Solver {
       if (!loops_.is_valid_row(score_row(frame), in_.classes, options_.from_logits)) return NAN;
     }
     return INFINITY;
-  }
-
-  /// Fills in each position's slot, and completes the lattice's shape.
-  void assign_slots() {
-    std::int32_t* const slots = memory_.slot_of_position;
-    const int64_t count = in_.label_count;
-    // Another thread could have changed a label since it was checked; it must still not index out of bounds.
-    for (int64_t u = 0; u < count; ++u)
-      slots[u] = static_cast<std::int32_t>(std::clamp<int64_t>(in_.labels[u], 0, in_.classes - 1));
-    slots[count] = static_cast<std::int32_t>(blank_index(options_, in_.classes));
-    if (!memory_.all_classes) memory_.lattice.slots = number_classes(slots, count + 1);
-    // Label states past the last label never finish, so their emission does not matter.
-    const int blank_slot = memory_.lattice.blank_slot = slots[count];
-    std::fill(slots + count, slots + memory_.padded_positions, blank_slot);
-  }
-
-  /// Replaces each class by a slot, in order of first appearance, and returns how many there are.
-  int number_classes(std::int32_t* classes, int64_t count) const {
-    std::int32_t* const slot_of = memory_.slot_of_class;
-    for (int64_t u = 0; u < count; ++u) slot_of[classes[u]] = -1;
-    int slots = 0;
-    for (int64_t u = 0; u < count; ++u) {
-      std::int32_t& slot = slot_of[classes[u]];
-      if (slot < 0) memory_.class_of_slot[slot = slots++] = classes[u];
-      classes[u] = slot;
-    }
-    return slots;
   }
 
   /// Starts afresh, on the ratio route or the exponent route.

@@ -6,6 +6,8 @@
 #include <cstring>
 
 #include "base/interrupt.h"
+#include "cpu/ctc/loops/table.h"
+#include "rules/ctc/recursion.h"
 #include "rules/sequences.h"
 #include "sternway/context.h"
 
@@ -17,6 +19,19 @@ constexpr int64_t nanoseconds_for_lattice(int64_t frames, int64_t labels) {
   return frames * (30 + 2 * std::min(labels, frames));
 }
 
+/// Whether the exponent route's total is well above the floor that stands for zero (rules/weights.h). If a
+/// finite score was taken for -inf, it must also be above all that such a score could have added.
+inline bool is_trustworthy(TotalWeight total, int64_t frames, bool met_deep_score) {
+  const auto margin = static_cast<int64_t>(met_deep_score ? kDeepestScore * kLog2E - kEmissionFloor : 0);
+  return clears_floors(total.exponent - margin, frames);
+}
+
+/// Element `index` of a 1-D view, or the only one of a 0-D view.
+template <class C>
+C& per_sequence(const View& view, int64_t index) {
+  return view.data<C>()[view.rank() == 0 ? 0 : index * view.strides[0]];
+}
+
 /// One sequence of a CTC call. A row is the classes of one frame, which are contiguous.
 template <class T>
 struct CtcSequence {
@@ -24,6 +39,13 @@ struct CtcSequence {
 
   /// Returns the loss before `zero_infinity`, and writes the gradient of the frames.
   double solve(const CtcOptions& options, std::byte* scratch) const;
+
+  /// Whether there is a frame for each label, and for a blank between each two equal ones.
+  bool target_fits() const {
+    int64_t needed = label_count;
+    for (int64_t u = 1; u < label_count; ++u) needed += labels[u] == labels[u - 1] ? 1 : 0;
+    return needed <= frames;
+  }
 
   /// Sets every byte of the gradient's rows from `begin` to `end`.
   void fill_gradient(int64_t begin, int64_t end, int byte) const {

@@ -35,6 +35,33 @@ struct CtcWorkspace {
   /// The posteriors of the tile that starts at `frame`, [slots, lanes].
   C* posteriors_at(int64_t frame) const { return posteriors + (shares_rows ? frame * lattice.slots : 0); }
 
+  /// Fills in each position's slot, and completes the lattice's shape.
+  void assign_slots(const CtcOptions& options) {
+    std::int32_t* const slots = slot_of_position;
+    const int64_t count = in.label_count;
+    // Another thread could have changed a label since it was checked; it must still not index out of bounds.
+    for (int64_t u = 0; u < count; ++u)
+      slots[u] = static_cast<std::int32_t>(std::clamp<int64_t>(in.labels[u], 0, in.classes - 1));
+    slots[count] = static_cast<std::int32_t>(blank_index(options, in.classes));
+    if (!all_classes) lattice.slots = number_classes(slots, count + 1);
+    // Label states past the last label never finish, so their emission does not matter.
+    const int blank_slot = lattice.blank_slot = slots[count];
+    std::fill(slots + count, slots + padded_positions, blank_slot);
+  }
+
+  /// Replaces each class by a slot, in order of first appearance, and returns how many there are.
+  int number_classes(std::int32_t* labels_by_position, int64_t count) const {
+    std::int32_t* const slot_of = slot_of_class;
+    for (int64_t u = 0; u < count; ++u) slot_of[labels_by_position[u]] = -1;
+    int slots = 0;
+    for (int64_t u = 0; u < count; ++u) {
+      std::int32_t& slot = slot_of[labels_by_position[u]];
+      if (slot < 0) class_of_slot[slot = slots++] = labels_by_position[u];
+      labels_by_position[u] = slot;
+    }
+    return slots;
+  }
+
   const CtcSequence<T>& in;
   bool from_logits;
   /// The address after the arrays so far. The route goes after them all.

@@ -14,7 +14,7 @@ class FrameCopier {
  public:
   FrameCopier(const KernelCall& call, const Framing& framing)
       : context_(call.context), signal_(call.inputs[0]), frames_(call.outputs[0]), framing_(framing) {
-    const int axis = call.attributes.as<FrameAttributes>().options.axis == 0 ? 0 : signal_.rank() - 1;
+    const int axis = signal_axis(call.attributes.as<FrameAttributes>().options, signal_.rank());
     frame_axis_ = framing.frames_last ? axis + 1 : axis;
     place_axis_ = framing.frames_last ? axis : axis + 1;
     for (int i = 0; i < frames_.rank(); ++i) strides_.push_back(signal_.strides[i > axis ? i - 1 : i]);

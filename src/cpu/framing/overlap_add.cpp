@@ -204,7 +204,7 @@ void overlap_add(const KernelCall& call) {
     return fill_box(context, out.shape, size_of(out.dtype), 0, {out.data(), out.strides});
 
   // Frames that are a transposed view of the other layout are read as that layout.
-  if (call.attributes.as<FrameAttributes>().options.axis != 0 && !source.is_contiguous()) {
+  if (call.attributes.as<FrameAttributes>().options.axis == -1 && !source.is_contiguous()) {
     View swapped = source;
     const int last = source.rank() - 1;
     std::swap(swapped.shape[last - 1], swapped.shape[last]);

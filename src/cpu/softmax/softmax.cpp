@@ -320,7 +320,10 @@ void logsumexp_grad(const KernelCall& call) {
 
 }  // namespace
 
+void register_complex_logsumexp(Registry& registry);
+
 void register_softmax(Registry& registry) {
+  register_complex_logsumexp(registry);
   for (const Layout layout : {Layout::dense, Layout::ragged}) {
     const auto add = [&](std::string_view op, Kernel kernel) {
       registry.add_kernel(op, Backend::cpu, layout, kFloatingDTypes, kernel);

@@ -13,7 +13,8 @@ namespace sternway::cpu {
 /// The steps of summing runs of one dtype: clear the sums, add to them, and round them once.
 class Summation {
  public:
-  explicit Summation(DType dtype) : Summation(dtype, is_floating(dtype) ? compute_dtype(dtype) : dtype) {}
+  explicit Summation(DType dtype)
+      : Summation(dtype, is_floating(dtype) || is_float8(dtype) ? compute_dtype(dtype) : dtype) {}
 
   /// Where to keep sums that end up in `target`: there, unless they are wider than the dtype.
   std::byte* place(std::byte* target, std::byte* scratch) const {
@@ -34,7 +35,7 @@ class Summation {
   Summation(DType dtype, DType sum_dtype)
       : size(size_of(dtype)),
         sum_size(size_of(sum_dtype)),
-        accumulate(loops<SumLoops>().of(dtype).accumulate),
+        accumulate(loops<SumLoops>().accumulate[static_cast<std::size_t>(dtype)]),
         finish(loops<CastLoops>().between(sum_dtype, dtype)) {}
 };
 

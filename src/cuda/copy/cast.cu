@@ -28,22 +28,33 @@ __device__ double rounded_to_odd(int64_t x) {
 }
 
 template <class T>
+constexpr bool kGoesByFloat = !std::is_same_v<Widened<T>, T>;
+template <class T>
 constexpr T kHighest = std::numeric_limits<T>::max();
 template <class T>
 constexpr T kLowest = std::numeric_limits<T>::lowest();
 
-/// `x` as a `To`, or for a half type as a float that rounds to it.
+/// `x` as a `To`, or for a half or float8 type as a float that rounds to it.
 template <class To, class From>
 __device__ Widened<To> converted(From x) {
-  if constexpr (std::is_same_v<To, bool>) {
+  if constexpr (kIsComplex<From> && kIsComplex<To>) {
+    return {converted<typename To::Part>(x.real), converted<typename To::Part>(x.imag)};
+  } else if constexpr (kIsComplex<To>) {
+    return {converted<typename To::Part>(x), 0};
+  } else if constexpr (kIsComplex<From> && std::is_same_v<To, bool>) {
+    return x.real != 0 || x.imag != 0;
+  } else if constexpr (kIsComplex<From>) {
+    return converted<To>(x.real);
+  } else if constexpr (std::is_same_v<To, bool>) {
     return x != 0;
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     if (isnan(x)) return 0;
     if (x >= static_cast<From>(kHighest<To>)) return kHighest<To>;
     return x <= static_cast<From>(kLowest<To>) ? kLowest<To> : static_cast<To>(x);
-  } else if constexpr (kIsHalf<To> && std::is_same_v<From, int64_t>) {
+  } else if constexpr (kGoesByFloat<To> && std::is_same_v<From, int64_t>) {
     return rounded_to_odd(rounded_to_odd(x));
-  } else if constexpr (kIsHalf<To> && (std::is_same_v<From, double> || std::is_same_v<From, std::int32_t>)) {
+  } else if constexpr (kGoesByFloat<To> &&
+                       (std::is_same_v<From, double> || std::is_same_v<From, std::int32_t>)) {
     return rounded_to_odd(static_cast<double>(x));
   } else {
     return static_cast<Widened<To>>(x);

@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void transpose(const Context& context, const Transposition& shape, int64_t element_size, const void* source,
                void* target) {
-  with_word_type(element_size, [&]<class T>() {
+  with_wide_word_type(element_size, [&]<class T>() {
     const Plan plan{Indexer<2>(shape.batch),
                     Divisor(ceil_div(shape.rows, kWarp)),
                     Divisor(ceil_div(shape.columns + kPerPacket<T> - 1, kWarp * kPerPacket<T>)),

@@ -4,6 +4,7 @@
 #include "cuda/device/host_arguments.h"
 #include "cuda/device/scratch_arrays.h"
 #include "rules/contiguous_rows.h"
+#include "rules/ctc/hvp.h"
 #include "sternway/kernel.h"
 
 namespace sternway::cuda {
@@ -31,7 +32,7 @@ template <class C>
 void take_scratch(CtcPlan<C>& plan, Scratch& scratch, bool with_gradient, int64_t strip) {
   const int64_t batch = plan.scores.batch;
   const int64_t frames = chunked(plan.scores.frames);
-  const int64_t positions =
+  const int64_t positions = plan.positions =
       (plan.targets.padded ? batch * plan.most_labels : plan.targets.capacity) + 3 * batch;
   plan.slots_by_class = batch * plan.scores.classes < positions;
   const int64_t slots = smaller(batch * plan.scores.classes, positions);
@@ -47,9 +48,10 @@ void take_scratch(CtcPlan<C>& plan, Scratch& scratch, bool with_gradient, int64_
                 array(plan.exact_states, positions, 4), array(plan.exact_flows, kept, 2));
 }
 
-/// `scores` and `grad`, which may be null, have contiguous frames.
+/// `scores` and `grad`, which may be null, have contiguous frames. The plan lasts as long as `scratch`.
 template <class T>
-void queue_kernels(const KernelCall& call, const View& scores, const View* grad) {
+CtcPlan<Compute<T>> queue_kernels(const KernelCall& call, Scratch& scratch, const View& scores,
+                                  const View* grad) {
   using C = Compute<T>;
   const View& targets = call.inputs[1];
   const View& loss = call.outputs[0];
@@ -61,15 +63,13 @@ void queue_kernels(const KernelCall& call, const View& scores, const View* grad)
   plan.targets = target_layout_of(targets, call.inputs[3]);
   plan.loss = loss.data<C>();
   plan.loss_stride = loss.rank() == 0 ? 0 : loss.strides[0];
-  if (grad != nullptr) {
-    plan.grads = frame_layout_of(*grad, plan.options.batch_first);
-    if (const View& loss_grad = call.inputs[4]; loss_grad.defined) {
-      plan.loss_grad = loss_grad.data<const C>();
-      plan.loss_grad_stride = loss_grad.rank() == 0 ? 0 : loss_grad.strides[0];
-    }
+  if (grad != nullptr) plan.grads = frame_layout_of(*grad, plan.options.batch_first);
+  if (call.inputs.size() > kLossGrad && call.inputs[kLossGrad].defined) {
+    const View& loss_grad = call.inputs[kLossGrad];
+    plan.loss_grad = loss_grad.data<const C>();
+    plan.loss_grad_stride = loss_grad.rank() == 0 ? 0 : loss_grad.strides[0];
   }
   const int64_t strip = size_targets(plan, call.inputs[3]);
-  Scratch scratch(call.context);
   take_scratch(plan, scratch, grad != nullptr, strip);
 
   HostArguments on_host;
@@ -87,6 +87,14 @@ void queue_kernels(const KernelCall& call, const View& scores, const View* grad)
   run_recursions(call.context, plan, strip);
   settle_losses(call.context, plan, scores.data<const T>());
   if (grad != nullptr) subtract_posteriors(call.context, plan, grad_data);
+  return plan;
+}
+
+template <class C>
+void queue_hvp(const KernelCall& call, const View& scores, const View& vector, const View& product) {
+  Scratch scratch(call.context);
+  multiply_by_hessian(call.context, scratch, queue_kernels<C>(call, scratch, scores, nullptr), scores, vector,
+                      product);
 }
 
 }  // namespace
@@ -94,9 +102,16 @@ void queue_kernels(const KernelCall& call, const View& scores, const View* grad)
 void ctc_loss(const KernelCall& call) {
   with_contiguous_rows(call.context, call.inputs[0], call.outputs.size() > 1 ? &call.outputs[1] : nullptr,
                        [&](const View& scores, const View* grad) {
-                         with_floating_type(scores.dtype,
-                                            [&]<class T>() { queue_kernels<T>(call, scores, grad); });
+                         Scratch scratch(call.context);
+                         with_floating_type(
+                             scores.dtype, [&]<class T>() { queue_kernels<T>(call, scratch, scores, grad); });
                        });
+}
+
+void ctc_loss_hvp(const KernelCall& call) {
+  with_hvp_rows(call, [&](const View& scores, const View& vector, const View& product) {
+    (scores.dtype == DType::float32 ? queue_hvp<float> : queue_hvp<double>)(call, scores, vector, product);
+  });
 }
 
 }  // namespace sternway::cuda

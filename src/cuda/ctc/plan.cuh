@@ -68,6 +68,8 @@ struct CtcPlan {
   TargetLayout targets;
   /// No feasible sequence has more labels.
   int64_t most_labels;
+  /// Room for the positions of all sequences.
+  int64_t positions;
   /// Each sequence has a slot for every class, which for a small alphabet is less than one for every
   /// position.
   bool slots_by_class;
@@ -124,7 +126,14 @@ template <class C>
 void run_recursions(const Context& context, const CtcPlan<C>& plan, int64_t strip);
 template <class T>
 void settle_losses(const Context& context, const CtcPlan<Compute<T>>& plan, const T* scores);
+/// Writes a reduced loss from those of `sequences`.
+template <class C>
+void reduce_losses(const Context& context, const CtcPlan<C>& plan);
 template <class T>
 void subtract_posteriors(const Context& context, const CtcPlan<Compute<T>>& plan, T* grad);
+/// In place of the last step, for a plan without a gradient. It replaces the losses by the slopes.
+template <class C>
+void multiply_by_hessian(const Context& context, Scratch& scratch, CtcPlan<C> plan, const View& scores,
+                         const View& vector, const View& product);
 
 }  // namespace sternway::cuda

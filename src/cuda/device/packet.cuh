@@ -6,6 +6,7 @@
 
 #include "base/dispatch.h"
 #include "cuda/device/launch.cuh"
+#include "rules/float8.h"
 
 namespace sternway::cuda {
 
@@ -24,20 +25,22 @@ __device__ To bit_cast(From from) {
   return __builtin_bit_cast(To, from);
 }
 
-/// A half type as a float; anything else as it is.
+/// A half or float8 type as a float; anything else as it is.
 template <class T>
 __device__ auto widen(T x) {
   if constexpr (std::is_same_v<T, Float16>) {
     return float_from_half(x.bits);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return bit_cast<float>(static_cast<std::uint32_t>(x.bits) << 16);
+  } else if constexpr (kIsFloat8<T>) {
+    return float_from_float8(x);
   } else {
     return x;
   }
 }
 
 template <class T>
-using Widened = std::conditional_t<kIsHalf<T>, float, T>;
+using Widened = std::conditional_t<kIsHalf<T> || kIsFloat8<T>, float, T>;
 
 template <class T>
 __device__ std::uint32_t narrow_pair(float low, float high) {
@@ -48,6 +51,8 @@ template <class T>
 __device__ T narrow(Widened<T> x) {
   if constexpr (kIsHalf<T>) {
     return {static_cast<std::uint16_t>(narrow_pair<T>(x, 0))};
+  } else if constexpr (kIsFloat8<T>) {
+    return float8_from_float<T>(x);
   } else {
     return x;
   }
@@ -75,6 +80,8 @@ __device__ T plus(T a, T b) {
     return a || b;
   } else if constexpr (std::is_integral_v<T>) {
     return static_cast<T>(static_cast<std::make_unsigned_t<T>>(a) + static_cast<std::make_unsigned_t<T>>(b));
+  } else if constexpr (kIsComplex<T>) {
+    return {a.real + b.real, a.imag + b.imag};
   } else {
     return a + b;
   }

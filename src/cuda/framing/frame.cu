@@ -100,7 +100,7 @@ void frame(const KernelCall& call) {
       std::swap(plan.rows, plan.columns);
       std::swap(plan.row_step, plan.column_step);
     }
-    with_word_type(size, [&]<class T>() {
+    with_wide_word_type(size, [&]<class T>() {
       constexpr int kN = kPerPacket<T>;
       if (!shape.frames_last && shape.length >= 16 * kN) {
         const RowRuns runs(

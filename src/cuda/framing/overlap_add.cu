@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kThreads)
   const T* from = frames + outer * plan.frames * plan.length + cover.first * plan.frame_stride +
                   (sample + plan.pad - cover.first * plan.hop.value) * plan.element_stride;
   const int64_t step = plan.frame_stride - plan.hop.value * plan.element_stride;
-  Widened<T> sum = 0;
+  Widened<T> sum{};
 #pragma unroll kInFlight
   for (int64_t frame = cover.first; frame < cover.last; ++frame, from += step) sum = plus(sum, widen(*from));
   signal[index] = narrow<T>(sum);
@@ -165,7 +165,8 @@ __global__ void __launch_bounds__(kThreads)
 template <class T>
 void sum_frames(const Context& context, const Framing& shape, const T* frames, T* signal) {
   const int64_t overlap = ceil_div(shape.length, shape.hop);
-  if (shape.frames_last && shape.hop >= 16 && shape.frames >= 16) {
+  // A tile of complex128 would not fit the shared memory of every GPU.
+  if (sizeof(T) <= 8 && shape.frames_last && shape.hop >= 16 && shape.frames >= 16) {
     const int64_t first_q = shape.pad / shape.hop;
     const int64_t q_count = ceil_div(shape.pad + shape.samples, shape.hop) - first_q;
     const TilePlan plan{Divisor(ceil_div(q_count, kTileQ)),
@@ -216,9 +217,11 @@ void overlap_add(const KernelCall& call) {
     const auto run = [&]<class T>() {
       sum_frames(call.context, shape, frames.data<const T>(), signal.data<T>());
     };
-    if (is_floating(signal.dtype)) return with_floating_type(signal.dtype, run);
-    if (!is_integer(signal.dtype)) fail_unhandled(signal.dtype);
-    with_word_type(size_of(signal.dtype), run);  // wrapping sums have the same bits with or without a sign
+    // Wrapping sums have the same bits with or without a sign.
+    if (is_integer(signal.dtype)) return with_word_type(size_of(signal.dtype), run);
+    with_element_type(signal.dtype, [&]<class T>() {
+      if constexpr (!std::is_integral_v<T>) run.template operator()<T>();
+    });
   });
 }
 

@@ -62,8 +62,8 @@ void sum_rows(const KernelCall& call) {
     with_element_type(y.dtype, [&]<class T>() {
       const int64_t width = y.numel() / rows;
       const int64_t per_row = ceil_div(width, kPerPacket<T>);
-      T fill;
-      std::memcpy(&fill, &groups.fill, sizeof fill);
+      T fill{};
+      std::memcpy(&fill, &groups.fill, smaller(sizeof fill, sizeof groups.fill));
       launch(call.context, "the sum_rows kernel", sum_groups<T>,
              {ceil_div(rows * per_row, kThreads), kThreads},
              Plan{sources, splits, width, Divisor(per_row), rows * per_row}, x.data<const T>(), y.data<T>(),

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "cpu/simd/memory.h"
+#include "rules/float8.h"
 
 namespace sternway::cpu {
 namespace STERNWAY_ISA {
@@ -14,9 +15,16 @@ enum class Flag : std::uint8_t {};
 
 /// In the order of `DType`.
 template <std::size_t Index>
-using Element =
-    std::tuple_element_t<Index, std::tuple<Flag, std::int8_t, std::uint8_t, std::int16_t, std::int32_t,
-                                           std::int64_t, Float16, BFloat16, float, double>>;
+using Element = std::tuple_element_t<
+    Index, std::tuple<Flag, std::int8_t, std::uint8_t, std::int16_t, std::int32_t, std::int64_t, Float16,
+                      BFloat16, float, double, Complex<float>, Complex<double>, Float8E4M3, Float8E5M2>>;
+
+/// The types that are converted by way of float.
+template <class T>
+constexpr bool kIsNarrow = kIsHalf<T> || kIsFloat8<T>;
+
+/// Elements that wait in L1 between the two steps of a conversion.
+constexpr int64_t kChunk = 256;
 
 template <class To, class From>
 STERNWAY_INLINE To saturated(From x) {
@@ -52,18 +60,18 @@ STERNWAY_INLINE std::uint64_t rounded_to_odd(std::uint64_t bits) {
   return (bits | ((bits & kLow) + kLow)) & ~kLow;
 }
 
-/// A float that rounds to the same value of either half type as `x` does. It keeps 13 bits, which a float
-/// holds exactly down to 2^-137, and anything smaller becomes 0 in both.
+/// A float that rounds to the same value of any narrow type as `x` does. It keeps 13 bits, which a float
+/// holds exactly down to 2^-137, and anything smaller becomes 0 in them all.
 template <class From>
-STERNWAY_INLINE float float_for_half(From x) {
+STERNWAY_INLINE float float_for_narrow(From x) {
   if constexpr (std::is_same_v<From, double>) {
     return static_cast<float>(bits_as<double>(rounded_to_odd<40>(bits_as<std::uint64_t>(x))));
   } else if constexpr (std::is_same_v<From, std::int64_t>) {
     constexpr int64_t kExact = int64_t{1} << 53;
     const auto odd = static_cast<int64_t>(rounded_to_odd<11>(static_cast<std::uint64_t>(x)));
-    return float_for_half(static_cast<double>(x > kExact || x < -kExact ? odd : x));
+    return float_for_narrow(static_cast<double>(x > kExact || x < -kExact ? odd : x));
   } else if constexpr (std::is_same_v<From, std::int32_t>) {
-    return float_for_half(static_cast<double>(x));
+    return float_for_narrow(static_cast<double>(x));
   } else {
     return converted<float>(x);
   }
@@ -103,6 +111,41 @@ void floats_to_int64(const float* source, int64_t* target, int64_t count) {
 }
 
 template <class From, class To>
+void convert(const void* from, void* to, int64_t count);
+
+template <class Part, class To>
+void convert_from_complex(const Complex<Part>* source, To* target, int64_t count) {
+  const auto* const parts = reinterpret_cast<const Part*>(source);
+  if constexpr (kIsComplex<To>) {
+    convert<Part, typename To::Part>(source, target, 2 * count);
+  } else if constexpr (std::is_same_v<To, Flag>) {
+    for (int64_t i = 0; i < count; ++i)
+      target[i] = static_cast<Flag>((parts[2 * i] != 0) | (parts[2 * i + 1] != 0));
+  } else {
+    alignas(kVectorBytes) Part reals[kChunk];
+    for (int64_t first = 0; first < count; first += kChunk) {
+      const int64_t taken = min(kChunk, count - first);
+      for (int64_t i = 0; i < taken; ++i) reals[i] = parts[2 * (first + i)];
+      convert<Part, To>(reals, target + first, taken);
+    }
+  }
+}
+
+template <class From, class Part>
+void convert_to_complex(const From* source, Complex<Part>* target, int64_t count) {
+  alignas(kVectorBytes) Part reals[kChunk];
+  for (int64_t first = 0; first < count; first += kChunk) {
+    const int64_t taken = min(kChunk, count - first);
+    convert<From, Part>(source + first, reals, taken);
+    auto* const parts = reinterpret_cast<Part*>(target + first);
+    for (int64_t i = 0; i < taken; ++i) {
+      parts[2 * i] = reals[i];
+      parts[2 * i + 1] = 0;
+    }
+  }
+}
+
+template <class From, class To>
 [[gnu::noinline]] void convert(const void* from, void* to, int64_t count) {
   const auto* const source = static_cast<const From*>(from);
   auto* const target = static_cast<To*>(to);
@@ -110,20 +153,27 @@ template <class From, class To>
     if (from != to) std::memcpy(to, from, count * sizeof(To));
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, int64_t>) {
     floats_to_int64(source, target, count);
-  } else if constexpr (!kIsHalf<From> && !kIsHalf<To>) {
+  } else if constexpr (kIsComplex<From>) {
+    convert_from_complex(source, target, count);
+  } else if constexpr (kIsComplex<To>) {
+    convert_to_complex(source, target, count);
+  } else if constexpr (kIsFloat8<From> && std::is_same_v<To, float>) {
+    for (int64_t i = 0; i < count; ++i) target[i] = float_from_float8(source[i]);
+  } else if constexpr (std::is_same_v<From, float> && kIsFloat8<To>) {
+    for (int64_t i = 0; i < count; ++i) target[i] = float8_from_float<To>(source[i]);
+  } else if constexpr (!kIsNarrow<From> && !kIsNarrow<To>) {
     for (int64_t i = 0; i < count; ++i) target[i] = converted<To>(source[i]);
   } else if constexpr ((kIsHalf<From> || std::is_same_v<From, float>)&&(kIsHalf<To> ||
                                                                         std::is_same_v<To, float>)) {
     convert_vectors(source, target, count);
   } else {
-    constexpr int64_t kChunk = 256;
     alignas(kVectorBytes) float between[kChunk];
     for (int64_t first = 0; first < count; first += kChunk) {
       const int64_t part = min(kChunk, count - first);
-      if constexpr (kIsHalf<From>) {
+      if constexpr (kIsNarrow<From>) {
         convert<From, float>(source + first, between, part);
       } else {
-        for (int64_t i = 0; i < part; ++i) between[i] = float_for_half(source[first + i]);
+        for (int64_t i = 0; i < part; ++i) between[i] = float_for_narrow(source[first + i]);
       }
       convert<float, To>(between, target + first, part);
     }

@@ -197,6 +197,32 @@ void transpose_tiles(const Transposition<Word>& job) {
   }
 }
 
+/// An element of complex128.
+struct Wide {
+  std::uint64_t halves[2];
+};
+
+/// Each of these fills a block, so nothing is shuffled. A strip takes a cache line of each source line.
+bool try_transpose(const Transposition<Wide>& given) {
+  constexpr int kStrip = kCacheLineBytes / sizeof(Wide);
+  const auto [source, target, lines, width, source_stride, target_stride] = given;
+  if (width < kStrip) return false;
+  for (int64_t first = 0; first < lines; first += kTransposedLines) {
+    const int64_t end = min(first + kTransposedLines, lines);
+    for (int64_t step = 0; step < width; step += kStrip) {
+      const int64_t i = min(step, width - kStrip);
+      for (int64_t line = first; line < end; ++line) {
+        const Wide* const from = source + line * source_stride + i;
+        prefetch(from, 2 * kStrip - 1);
+        prefetch(target, (i + kStrip + line % kStrip) * target_stride + line);
+        STERNWAY_UNROLL
+        for (int k = 0; k < kStrip; ++k) target[(i + k) * target_stride + line] = from[k];
+      }
+    }
+  }
+  return true;
+}
+
 // With a constant stride, the compiler turns these two into shuffles.
 template <int Stride, class Word>
 void gather_every(const Word* __restrict source, Word* __restrict target, int64_t count) {
@@ -253,7 +279,7 @@ void copy_plane(const CopyPlane& plane) {
     return copy_runs({from, to, rows, columns * kSize, source_row * kSize, target_row * kSize, stream});
   }
   if (target_column == 1 && source_row == 1 &&
-      try_transpose<Word>({source, target, columns, rows, source_column, target_row})) {
+      try_transpose(Transposition<Word>{source, target, columns, rows, source_column, target_row})) {
     return;
   }
 
@@ -280,7 +306,7 @@ void copy_plane(const CopyPlane& plane) {
 }
 
 constexpr CopyLoops kLoops{{copy_plane<std::uint8_t>, copy_plane<std::uint16_t>, copy_plane<std::uint32_t>,
-                            copy_plane<std::uint64_t>},
+                            copy_plane<std::uint64_t>, copy_plane<Wide>},
                            copy_runs,
                            copy_narrow_pieces,
                            finish_streaming};

@@ -52,7 +52,7 @@ struct NarrowPieces {
 
 struct CopyLoops {
   /// By the base-2 logarithm of the element size.
-  void (*copy_plane[4])(const CopyPlane& plane);
+  void (*copy_plane[5])(const CopyPlane& plane);
   void (*copy_runs)(const CopyRuns& runs);
   void (*copy_narrow_pieces)(const NarrowPieces& job);
   /// A thread that streamed must call this before another one reads the target.

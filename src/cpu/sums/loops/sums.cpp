@@ -1,6 +1,7 @@
 #include "cpu/sums/loops/sums.h"
 
 #include "cpu/simd/memory.h"
+#include "rules/float8.h"
 
 namespace sternway::cpu {
 namespace STERNWAY_ISA {
@@ -42,31 +43,35 @@ void accumulate_words(const Accumulation& job) {
   }
 }
 
+template <class Part>
+void accumulate_complex(const Accumulation& job) {
+  accumulate_floating<Part>({.source = job.source,
+                             .sums = job.sums,
+                             .rows = job.rows,
+                             .count = 2 * job.count,
+                             .source_stride = 2 * job.source_stride,
+                             .sums_stride = 2 * job.sums_stride,
+                             .ahead = 2 * job.ahead});
+}
+
 template <class T>
-void add(const void* first, const void* second, void* result, int64_t count) {
-  constexpr int kStep = kLanesFor<T>;
-  const auto* const a = static_cast<const T*>(first);
-  const auto* const b = static_cast<const T*>(second);
-  auto* const sum = static_cast<T*>(result);
-  int64_t i = 0;
-#pragma GCC unroll 2
-  for (; i + kStep <= count; i += kStep) store_result(sum + i, load(a + i) + load(b + i));
-  const int64_t rest = count - i;
-  if (rest > 0) store_partial(sum + i, load_partial(a + i, rest) + load_partial(b + i, rest), rest);
+void accumulate_float8(const Accumulation& job) {
+  const auto [all_sources, all_sums, rows, count, source_stride, sums_stride, ahead] = job;
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* __restrict const source = static_cast<const T*>(all_sources) + row * source_stride;
+    float* __restrict const sums = static_cast<float*>(all_sums) + row * sums_stride;
+    for (int64_t i = 0; i < count; ++i) sums[i] += float_from_float8(source[i]);
+  }
 }
 
 /// In the order of `DType`.
-constexpr SumLoops kLoops{{{accumulate_words<std::uint8_t, true>, nullptr},
-                           {accumulate_words<std::uint8_t>, nullptr},
-                           {accumulate_words<std::uint8_t>, nullptr},
-                           {accumulate_words<std::uint16_t>, nullptr},
-                           {accumulate_words<std::uint32_t>, nullptr},
-                           {accumulate_words<std::uint64_t>, nullptr},
-                           {accumulate_floating<Float16>, add<Float16>},
-                           {accumulate_floating<BFloat16>, add<BFloat16>},
-                           {accumulate_floating<float>, add<float>},
-                           {accumulate_floating<double>, add<double>}}};
-static_assert(kAllDTypes.size() == 10, "a dtype has no loops");
+constexpr SumLoops kLoops{
+    {accumulate_words<std::uint8_t, true>, accumulate_words<std::uint8_t>, accumulate_words<std::uint8_t>,
+     accumulate_words<std::uint16_t>, accumulate_words<std::uint32_t>, accumulate_words<std::uint64_t>,
+     accumulate_floating<Float16>, accumulate_floating<BFloat16>, accumulate_floating<float>,
+     accumulate_floating<double>, accumulate_complex<float>, accumulate_complex<double>,
+     accumulate_float8<Float8E4M3>, accumulate_float8<Float8E5M2>}};
+static_assert(kAllDTypes.size() == 14, "a dtype has no loops");
 
 }  // namespace
 }  // namespace STERNWAY_ISA

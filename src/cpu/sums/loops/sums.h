@@ -7,7 +7,7 @@
 namespace sternway::cpu {
 
 /// Adds `rows` runs of `count` elements to running sums, in rising order; the runs of sums may overlap. Sums
-/// of a half type are floats, integers wrap, and bools are or-ed. Strides are in elements.
+/// of a half or float8 type are floats, integers wrap, and bools are or-ed. Strides are in elements.
 struct Accumulation {
   const void* source;
   void* sums;
@@ -20,15 +20,8 @@ struct Accumulation {
 };
 
 struct SumLoops {
-  struct ForDType {
-    void (*accumulate)(const Accumulation& job);
-    /// Null unless the dtype is floating.
-    void (*add)(const void* a, const void* b, void* sum, std::int64_t count);
-  };
-
-  ForDType table[kAllDTypes.size()];
-
-  const ForDType& of(DType dtype) const { return table[static_cast<std::size_t>(dtype)]; }
+  /// By dtype.
+  void (*accumulate[kAllDTypes.size()])(const Accumulation& job);
 };
 
 }  // namespace sternway::cpu

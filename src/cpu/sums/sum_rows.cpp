@@ -1,6 +1,5 @@
-// add and sum_rows.
 #include "cpu/copy/loops/copy.h"
-#include "cpu/runs.h"
+#include "cpu/parallel.h"
 #include "cpu/sums/summation.h"
 #include "rules/attributes.h"
 #include "runtime/registry.h"
@@ -9,28 +8,13 @@
 namespace sternway::cpu {
 namespace {
 
-bool try_add(const Context& context, const View& a, const View& b, const View& sum) {
-  const auto add_run = loops<SumLoops>().of(sum.dtype).add;
-  const int64_t size = size_of(sum.dtype);
-  return for_each_run<3>(context, {&sum, &a, &b}, [&](const std::array<int64_t, 3>& at, int64_t count) {
-    add_run(a.data() + at[1] * size, b.data() + at[2] * size, sum.data() + at[0] * size, count);
-  });
-}
-
-void add(const KernelCall& call) {
-  if (try_add(call.context, call.inputs[0], call.inputs[1], call.outputs[0])) return;
-  Scratch scratch(call.context);
-  const View a = packed(call.context, scratch, call.inputs[0]);
-  const View b = packed(call.context, scratch, call.inputs[1]);
-  write_packed(call.context, call.outputs[0], [&](const View& sum) { try_add(call.context, a, b, sum); });
-}
-
 void sum_packed_rows(const Context& context, const RowGroups& groups, const View& x, const View& y) {
   // Wide rows are cut so that their sums stay in L1.
   constexpr int64_t kPiece = 2048;
   const Summation summation(x.dtype);
   const int64_t size = summation.size;
   const auto copy_plane = loops<CopyLoops>().copy_plane[__builtin_ctzll(size)];
+  const std::array<std::uint64_t, 2> fill{groups.fill};  // as wide as any element
   const int64_t rows = groups.output_rows.product();
   const int64_t width = y.numel() / rows;
   const int64_t pieces = ceil_div(width, kPiece);
@@ -43,7 +27,7 @@ void sum_packed_rows(const Context& context, const RowGroups& groups, const View
     };
     const int64_t begin = groups.splits[row];
     const int64_t end = groups.splits[row + 1];
-    if (begin == end) return copy_plane({&groups.fill, target, 1, count, 0, 0, 0, 1, false});
+    if (begin == end) return copy_plane({fill.data(), target, 1, count, 0, 0, 0, 1, false});
     if (begin + 1 == end) return copy_plane({source(begin), target, 1, count, 0, 1, 0, 1, false});
 
     std::byte* const sums = summation.place(target, scratch);
@@ -66,7 +50,7 @@ void sum_packed_rows(const Context& context, const RowGroups& groups, const View
       while (pieces == 1 && row + empty < end && groups.splits[row + empty + 1] == groups.splits[row])
         ++empty;
       if (empty > 0)
-        copy_plane({&groups.fill, y.data() + row * width * size, 1, empty * width, 0, 0, 0, 1, false});
+        copy_plane({fill.data(), y.data() + row * width * size, 1, empty * width, 0, 0, 0, 1, false});
       if ((row += empty) < end) sum_piece(row, item % pieces * kPiece, scratch);
     }
   });
@@ -81,8 +65,7 @@ void sum_rows(const KernelCall& call) {
 
 }  // namespace
 
-void register_sums(Registry& registry) {
-  registry.add_kernel("add", Backend::cpu, Layout::dense, kFloatingDTypes, add);
+void register_sum_rows(Registry& registry) {
   registry.add_kernel("sum_rows", Backend::cpu, Layout::dense, kAllDTypes, sum_rows);
 }
 
