@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from sternway._cli.arguments import DEFAULT_MODEL as MODEL
-from sternway._cli.audio import Audio
-from sternway._cli.emissions import Scores
-from sternway._cli.model import Model
+import numpy as np
+from numpy.typing import NDArray
+
+from sternway.speech import DEFAULT_MODEL as MODEL
+from sternway.speech import Model
 
 FOLDER = Path("/usr/share/pocketsphinx/test/data/librivox")
 RATE = 16_000
@@ -36,10 +37,10 @@ def labels(word: str) -> list[int]:
 
 @functools.cache
 def _model() -> Model:
-    return Model(MODEL, "cpu")
+    return Model(MODEL)
 
 
 @functools.cache
-def log_probs(audio: Path) -> Scores:
+def log_probs(audio: Path) -> NDArray[np.float32]:
     """[frames, classes] at 50 frames a second. The model hears each file once, so callers share the array."""
-    return _model().run(Audio(str(audio))).log_probs
+    return np.ascontiguousarray(_model().listen(audio).log_probs)

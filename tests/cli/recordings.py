@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-soundfile = pytest.importorskip("soundfile", reason="the command's tests need the speech extra")
+soundfile = pytest.importorskip("soundfile", reason="the command's tests need the test extra")
 
 LETTERS = ["<pad>", "<unk>", "|", "'", *string.ascii_uppercase]
-EMISSIONS = ("--emissions", "emissions.npy", "--vocabulary", "vocab.json")
+FILES = ("--emissions", "emissions.npy", "--vocabulary", "vocab.json")
+# With raw times, a word has just the frames that a test gave it.
+EMISSIONS = (*FILES, "--raw-times")
 
 
 def logits_of(said, tokens=LETTERS, blank=0):

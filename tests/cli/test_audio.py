@@ -10,9 +10,9 @@ import soundfile
 from matplotlib.image import imread
 
 from recordings import EMISSIONS, write_speech
-from sternway._cli.audio import Audio
-from sternway._cli.progress import ignore
-from sternway._cli.spectrogram import spectrogram
+from sternway.speech import Audio
+from sternway.speech.progress import ignore
+from sternway.speech.spectrogram import spectrogram
 
 
 def chirp(rate, seconds=4):

@@ -16,7 +16,17 @@ from recordings import EMISSIONS
 
 COMMAND = (sys.executable, "-m", "sternway")
 ALIGN = ("align", "audio.wav", "text.txt", *EMISSIONS)
-EXTRA = ("matplotlib", "rich", "soundfile", "soxr", "torch", "transformers")
+EXTRA = (
+    "av",
+    "chardet",
+    "langcodes",
+    "matplotlib",
+    "pysubs2",
+    "rich",
+    "torch",
+    "transformers",
+    "unicode_rbnf",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +75,13 @@ def test_emissions_need_no_torch_and_output_is_utf8_in_any_locale():
 
 @pytest.mark.parametrize(
     ("module", "arguments"),
-    [("soundfile", ALIGN), ("torch", ALIGN[:3]), ("matplotlib", (*ALIGN, "--plot", "a.png"))],
+    [
+        ("av", ALIGN),
+        ("chardet", ALIGN),
+        ("pysubs2", ALIGN),
+        ("torch", ALIGN[:3]),
+        ("matplotlib", (*ALIGN, "--plot", "a.png")),
+    ],
 )
 def test_a_missing_extra(sternway, monkeypatch, module, arguments):
     monkeypatch.setitem(sys.modules, module, None)

@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 from recordings import EMISSIONS, LETTERS, logits_of, write_speech
-from sternway._cli.emissions_file import infer_frame_rate
+from sternway.speech.emissions_file import infer_frame_rate
 
 SAID = "__HEL_LO|_YOU__"
 TIMES = [("Hello", 0.2, 0.8), ("you", 1.0, 1.3)]

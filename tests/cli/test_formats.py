@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from praatio import textgrid
 
-from sternway._cli.cues import make_cues
-from sternway._cli.formats import as_ctm, as_srt, as_vtt
-from sternway._cli.text import split_words
-from sternway._cli.transcript import Transcript, Word
+from sternway.speech.cues import make_cues
+from sternway.speech.formats import as_ctm, as_srt, as_vtt
+from sternway.speech.transcript import Transcript, Word
+from sternway.speech.words import split_words
 
 SAID = "_HE|SAID|R|AND|D|IS|NOT|ALL|THAT|SO_"
 TEXT = '"Hé said" R&D <is> --> so\\'

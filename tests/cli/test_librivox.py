@@ -37,7 +37,13 @@ def clips(tmp_path_factory):
     for file, text in zip([*files, folder / "joined.wav"], [*texts, " ".join(texts)], strict=True):
         log_probs = librivox.log_probs(file)
         np.save(folder / file.stem, log_probs)
-        flags = ("--emissions", folder / f"{file.stem}.npy", "--vocabulary", folder / "tokens.json")
+        flags = (
+            "--emissions",
+            folder / f"{file.stem}.npy",
+            "--vocabulary",
+            folder / "tokens.json",
+            "--raw-times",
+        )
         made.append(Clip(file, text, soundfile.info(file).duration, log_probs, flags))
     return made
 
@@ -54,7 +60,7 @@ def align_clip(sternway):
 def test_with_no_flags_but_the_files(sternway, clips, align_clip):
     clip = clips[1]
     expected = align_clip(clip, "He was not an ill-disposed young man.")
-    assert sternway("align", clip.audio, "text.txt") == expected
+    assert sternway("align", clip.audio, "text.txt", "--raw-times") == expected
     assert (expected.status, expected.err) == (0, "")
 
 

@@ -12,9 +12,8 @@ import tokenizers
 import torch
 import transformers
 
-from sternway._cli.audio import Audio
-from sternway._cli.chunking import Stride, run_in_windows
-from sternway._cli.model import Model
+from sternway.speech.chunking import Stride, run_in_windows
+from sternway.speech.model import Model
 
 
 @pytest.mark.parametrize(("rate", "stride", "field"), [(400, 8, 10), (441, 13, 40)])
@@ -28,9 +27,8 @@ def test_windows_give_every_frame_once(rate, stride, field, seconds):
         starts = window[: len(window) - field + 1 : stride]
         return np.stack([np.sin(starts), starts], axis=1)
 
-    joined = run_in_windows(
-        forward, np.array_split(samples, len(samples) // 999 + 1), rate, Stride(stride), 0
-    )
+    blocks = np.array_split(samples, len(samples) // 999 + 1)
+    joined = np.concatenate(list(run_in_windows(forward, blocks, rate, Stride(stride), 0)))
     np.testing.assert_array_equal(joined[:, 1], samples[: len(samples) - field + 1 : stride])
 
 
@@ -44,7 +42,7 @@ def test_windows_that_disagree_by_a_frame_lose_and_double_no_token():
         heard = np.roll(window, next(delays))
         return np.stack([-9 * heard, -9 * (1 - heard)], axis=1)
 
-    joined = run_in_windows(forward, [samples], 100, Stride(1), 0)
+    joined = np.concatenate(list(run_in_windows(forward, [samples], 100, Stride(1), 0)))
     late = np.concatenate([samples[:1840], np.roll(samples, 2)[1840:]])
     np.testing.assert_array_equal(joined.argmax(axis=1), late)
 
@@ -128,7 +126,7 @@ def test_other_models(sternway, make, frame_rate, is_local):
     with torch.inference_mode():
         whole = network.eval()(**inputs).logits[0].log_softmax(-1).numpy()
 
-    emissions = Model("model", "cpu").run(Audio("audio.wav"))
+    emissions = Model("model").listen("audio.wav")
     assert emissions.frame_rate == frame_rate
     assert emissions.log_probs.shape == whole.shape
     assert emissions.vocabulary.blank == tokenizer.pad_token_id
@@ -142,8 +140,10 @@ def test_other_models(sternway, make, frame_rate, is_local):
     assert sternway("transcribe", "audio.wav", "--model", "model").out.split() == expected.split() != []
 
     write_noise(2, 44100)
-    Path("text.txt").write_text("The CAT, 2")
-    words = sternway("align", "audio.wav", "text.txt", "--model", "model").json()["words"]
+    Path("text.txt").write_text("The CAT, &")
+    words = sternway(
+        "align", "audio.wav", "text.txt", "--model", "model", "--raw-times", "--no-skips"
+    ).json()["words"]
     assert [word["spelled"] for word in words] == [True, True, False]
     # Times are rounded to half a millisecond.
     frames = np.array([word["start"] for word in words]) * frame_rate

@@ -1,5 +1,6 @@
 """The `sternway` command. Its flags and formats are public; these modules are not."""
 
+import gc
 import os
 import signal
 import sys
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import sternway as sw
-from sternway._cli.messages import Failure, first_line, tell
+from sternway._cli.messages import describe, tell
 
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
 INTERRUPTED = 130
@@ -20,17 +21,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         # These load NumPy, which takes long enough for a Ctrl-C to arrive.
         from sternway._cli import arguments, commands
 
-        options = arguments.parse_arguments(argv)
-        getattr(commands, options.command)(options)
+        commands.run_command(arguments.parse_arguments(argv))
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
         return PIPE_CLOSED
-    except MemoryError:
-        tell("error: out of memory")
-        return 1
-    except (Failure, sw.Error) as error:
-        tell(f"error: {first_line(error)}")
+    except (sw.Error, MemoryError) as error:
+        tell(f"error: {describe(error)}")
         return 1
     return 0
 
@@ -38,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run() -> NoReturn:
     status = main()
     if status == INTERRUPTED and os.name == "posix":
+        # Removes the copy of piped audio, since no exit handler runs after the signal.
+        gc.collect()
         # A shell leaves its loop over files only if the signal itself ended the program.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)

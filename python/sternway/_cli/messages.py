@@ -1,41 +1,29 @@
 """Errors and warnings, each one line on standard error."""
 
-import importlib
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
-
-
-class Failure(Exception):
-    """Something that the user can put right."""
 
 
 def tell(message: str) -> None:
+    # File names may hold line breaks and a terminal's control codes.
+    line = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in message)
     # With no stream, print would choose standard output and spoil the result.
     if sys.stderr is not None:
-        print(f"sternway: {message}", file=sys.stderr)
+        print(f"sternway: {line}", file=sys.stderr)
 
 
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+def describe(error: Exception) -> str:
+    return "out of memory" if isinstance(error, MemoryError) else str(error)
 
 
 @contextmanager
-def file_errors(verb: str, name: object) -> Iterator[None]:
-    try:
+def warnings_told(quiet: bool, subject: str = "") -> Iterator[None]:
+    """Tells the warnings once the work has succeeded, so that a failure stays one line."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", UserWarning)
         yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise Failure(f"cannot {verb} {name}: {error.strerror or error}") from error
-
-
-def require(module: str, purpose: str) -> Any:
-    """Imports a package of the `speech` extra."""
-    try:
-        return importlib.import_module(module)
-    except (ImportError, OSError) as error:
-        raise Failure(
-            f"{purpose} needs the speech extra: pip install 'sternway[speech]' ({first_line(error)})"
-        ) from error
+    for message in () if quiet else dict.fromkeys(str(warning.message) for warning in caught):
+        tell(f"warning: {subject}{message}")

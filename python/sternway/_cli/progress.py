@@ -1,32 +1,37 @@
 """Progress bars on standard error, when that is a terminal."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
+from typing import Any
 
-Report = Callable[[float], None]
-
-
-def ignore(fraction: float) -> None:
-    pass
+from sternway.speech.progress import Report, ignore
 
 
 class Progress:
     def __init__(self, quiet: bool) -> None:
         on_terminal = sys.stderr is not None and sys.stderr.isatty()
         self.visible = on_terminal and not quiet and find_spec("rich") is not None
+        self._bars: Any = None
 
     @contextmanager
     def step(self, name: str) -> Iterator[Report]:
-        """Yields the function that takes the fraction done. The bar goes when the step ends."""
+        """Yields the function that takes the fraction done. Steps may nest, and a bar goes with its step."""
         if not self.visible:
             yield ignore
             return
         import rich.console
         import rich.progress
 
-        console = rich.console.Console(stderr=True)
-        with rich.progress.Progress(console=console, transient=True, redirect_stdout=False) as bars:
-            task = bars.add_task(name, total=None)
-            yield lambda fraction: bars.update(task, total=1, completed=fraction)
+        with ExitStack() as cleanup:
+            is_outermost = self._bars is None
+            if is_outermost:
+                console = rich.console.Console(stderr=True)
+                bars = rich.progress.Progress(console=console, transient=True, redirect_stdout=False)
+                self._bars = cleanup.enter_context(bars)
+                cleanup.callback(setattr, self, "_bars", None)
+            task = self._bars.add_task(name, total=None)
+            if not is_outermost:
+                cleanup.callback(self._bars.remove_task, task)
+            yield lambda fraction: self._bars.update(task, total=1, completed=fraction)

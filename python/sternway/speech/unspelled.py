@@ -4,9 +4,10 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, groupby, pairwise
 
-from sternway._cli.emissions import Span
-from sternway._cli.text import Written, is_spoken
-from sternway._cli.vocabulary import Heard
+from sternway.speech.characters import is_spoken
+from sternway.speech.emissions import Span
+from sternway.speech.vocabulary import Heard
+from sternway.speech.words import Written
 
 # Room for a slow "seven hundred and", which one digit may stand for.
 LONGEST_SECONDS_PER_CHARACTER = 1.2

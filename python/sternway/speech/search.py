@@ -8,11 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import sternway as sw
-from sternway._cli.emissions import Emissions, Span
-from sternway._cli.progress import Report, ignore
-
-# Nats per frame below the best class. Less than a wildcard pays, so that a numeral keeps its own speech.
-UNSPELLED_PENALTY = 0.25
+from sternway.speech.emissions import Emissions, Span
+from sternway.speech.progress import Report, ignore
+from sternway.speech.spelling import Spelling
 
 
 @dataclass
@@ -28,18 +26,15 @@ class Placement:
 class Search:
     """Aligns any run of the text's words to any run of frames."""
 
-    def __init__(self, emissions: Emissions, spellings: Sequence[list[int] | None], space: list[int]) -> None:
-        self._scores = emissions.log_probs
+    def __init__(self, emissions: Emissions, spellings: Sequence[Spelling], space: list[int]) -> None:
+        self._scores = emissions.scores
         self._vocabulary = emissions.vocabulary
-        classes = self._scores.shape[1]
         # An unspelled word is a wildcard that must take a frame: a class of its own, which matches anything.
-        if None in spellings:
-            self._scores = np.column_stack([self._scores, self._scores.max(axis=1) - UNSPELLED_PENALTY])
-        self._spellings = [spelling or [*space, classes] for spelling in spellings]
-        self._wildcard = classes + 1
+        self._spellings = [spelling or [*space, emissions.anything] for spelling in spellings]
+        self._wildcard = emissions.anything + 1
         self._is_voiced = [*self._vocabulary.is_voiced.tolist(), True]
         # Some models close the last word with a space too. Left out, it would draw the last letter to it.
-        greedy = emissions.log_probs.argmax(axis=1)
+        greedy = emissions.greedy
         closes = greedy[greedy != self._vocabulary.blank][-1:].tolist() == space
         self._closing = space if closes and self.frames_needed() < len(greedy) else []
 

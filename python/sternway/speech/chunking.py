@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sternway._cli.audio import Samples
-from sternway._cli.emissions import Scores
-from sternway._cli.messages import Failure
+from sternway.speech.audio import Samples
+from sternway.speech.emissions import Scores
+from sternway.speech.errors import SpeechError
 
 # About the longest utterance that speech models are trained on.
 WINDOW_SECONDS = 20
@@ -47,21 +47,25 @@ def quietest_seam(earlier: Scores, later: Scores, blank: int) -> int:
 
 def run_in_windows(
     forward: Callable[[Samples], Scores], blocks: Iterable[Samples], rate: int, stride: Stride, blank: int
-) -> Scores:
-    """Windows start at whole strides, so frame i is the frame i that one pass over everything would give."""
+) -> Iterator[Scores]:
+    """The frames, a window at a time.
+
+    Windows start at whole strides, so frame i is the frame i that one pass over everything would give.
+    """
     strides = (WINDOW_SECONDS - OVERLAP_SECONDS) * rate // stride.samples
     hop_frames = strides * stride.frames
-    done: list[Scores] = []
     previous, seam = None, 0
     for window in windows(blocks, WINDOW_SECONDS * rate, strides * stride.samples):
         current = forward(window)
         expected = len(window) * stride.frames / stride.samples
         if previous is not None:
             if abs(len(current) - expected) > 4 * stride.frames or len(previous) <= hop_frames:
-                raise Failure(f"the model gave {len(current)} frames where its rate implies {expected:.0f}")
+                raise SpeechError(
+                    f"the model gave {len(current)} frames where its rate implies {expected:.0f}"
+                )
             next_seam = quietest_seam(previous[hop_frames:], current, blank)
-            done.append(previous[seam : hop_frames + next_seam])
+            yield previous[seam : hop_frames + next_seam]
             seam = next_seam
         previous = current
     assert previous is not None
-    return np.concatenate([*done, previous[seam:]])
+    yield previous[seam:]

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import sternway as sw
-from sternway._cli.audio import Audio
-from sternway._cli.progress import Report
+from sternway.speech.audio import Audio
+from sternway.speech.progress import Report
 
 RATE = 16_000
 WINDOW = 400

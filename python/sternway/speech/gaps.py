@@ -1,19 +1,14 @@
-"""From emissions and a text to the time of each word."""
+"""The edges of gaps, which hold speech that the text leaves out."""
 
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from sternway._cli.emissions import Emissions, Span
-from sternway._cli.messages import Failure
-from sternway._cli.progress import Report
-from sternway._cli.search import Placement, Search
-from sternway._cli.spelling import Speller
-from sternway._cli.text import Written
-from sternway._cli.transcript import Transcript, Word
-from sternway._cli.unspelled import estimate_unspelled
-from sternway._cli.vocabulary import Heard
+from sternway.speech.emissions import Emissions, Span
+from sternway.speech.search import Placement, Search
+from sternway.speech.vocabulary import Heard
+from sternway.speech.words import Written
 
 # A gap moves by up to this many words to the end of a sentence, if that costs less than so many nats,
 # which is less than one wrong letter does.
@@ -71,42 +66,17 @@ def reclaim_remainders(
                 spans[gap] = earlier, end
 
 
-def align_words(
-    emissions: Emissions, words: Sequence[Written], allow_gaps: bool, progress: Report
-) -> Transcript:
-    vocabulary, frames, count = emissions.vocabulary, len(emissions.log_probs), len(words)
-    greedy = emissions.log_probs.argmax(axis=1)
-    heard = vocabulary.words_on(greedy)
-    speller = Speller(vocabulary, heard)
-    spellings = [speller.spell(word.text) for word in words]
-
-    search = Search(emissions, spellings, speller.space)
-    if (needed := search.frames_needed()) > frames:
-        raise Failure(
-            f"the text is too long for the audio: it needs at least {needed} frames, "
-            f"and {emissions.source} has {frames}"
+def speech_between(spans: Sequence[Span], gaps: Collection[int], emissions: Emissions) -> list[Span]:
+    """The frames from the first to the last token that is heard in each gap. Gap i is before word i."""
+    found = []
+    for gap in sorted(gaps):
+        start, end = (
+            spans[gap - 1][1] if gap else 0,
+            spans[gap][0] if gap < len(spans) else len(emissions.scores),
         )
-    whole = search.place(range(count), range(frames), range(count + 1) if allow_gaps else (), progress)
-    if whole is None:
-        raise Failure("the text cannot be aligned: the emissions give it probability 0")
-    shift_gaps_to_breaks(search, whole, words)
-
-    spelled = [spelling is not None for spelling in spellings]
-    spans = estimate_unspelled(whole.spans, words, spelled, heard, emissions.frame_rate)
-    reclaim_remainders(spans, whole.gaps, heard, emissions.frame_rate)
-    timed = [
-        Word(
-            word, *emissions.seconds(*span), emissions.confidence(whole.path, *found) if known else 0.0, known
-        )
-        for word, span, found, known in zip(words, spans, whole.spans, spelled, strict=True)
-    ]
-
-    # An estimate may leave over some of the speech that its word took.
-    beside_estimates = {at + side for at in range(count) if not spelled[at] for side in (0, 1)}
-    gaps = []
-    for gap in sorted(whole.gaps | beside_estimates if allow_gaps else ()):
-        start, end = spans[gap - 1][1] if gap else 0, spans[gap][0] if gap < count else frames
-        voiced = (start + np.flatnonzero(vocabulary.is_voiced[greedy[start:end]])).tolist()
+        voiced = (
+            start + np.flatnonzero(emissions.vocabulary.is_voiced[emissions.greedy[start:end]])
+        ).tolist()
         if voiced:
-            gaps.append(emissions.seconds(voiced[0], voiced[-1] + 1))
-    return Transcript(emissions.source, round(emissions.duration, 3), timed, gaps)
+            found.append((voiced[0], voiced[-1] + 1))
+    return found

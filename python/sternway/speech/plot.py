@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sternway._cli.audio import Audio
-from sternway._cli.messages import Failure, require
-from sternway._cli.progress import Report
-from sternway._cli.spectrogram import RANGE_DECIBELS, RATE, spectrogram
-from sternway._cli.transcript import POOR_CONFIDENCE, Transcript, Word
+from sternway.speech.audio import Audio
+from sternway.speech.errors import SpeechError, require
+from sternway.speech.progress import Report
+from sternway.speech.spectrogram import RANGE_DECIBELS, RATE, spectrogram
+from sternway.speech.transcript import POOR_CONFIDENCE, Transcript, Word
 
 ROW_SECONDS = 8
 MOST_ROWS = 12
@@ -43,7 +43,7 @@ def printable(text: str) -> str:
 
 
 def draw_row(axes: Any, transcript: Transcript, start: float, end: float) -> None:
-    words = [word for word in transcript.words if word.end > start and word.start < end]
+    words = [word for word in transcript.words if word.spoken and word.end > start and word.start < end]
     bars = [(word.start, word.end - word.start) for word in words]
     gaps = [(first, last - first) for first, last in transcript.gaps]
     axes.broken_barh(bars, (TOP, BAR_HEIGHT), facecolors=[colour_of(word) for word in words])
@@ -75,7 +75,7 @@ def check_plot(audio: Audio, seconds: Sequence[float] | None) -> None:
     """Fails now if `draw` would fail later."""
     require("matplotlib", "--plot")
     if seconds and seconds[0] >= (end := round(audio.duration(), 3)):
-        raise Failure(f"--plot-range starts at {seconds[0]:g} s, but {audio.path} lasts only {end:g} s")
+        raise SpeechError(f"--plot-range starts at {seconds[0]:g} s, but {audio.name} lasts only {end:g} s")
 
 
 def draw(
@@ -97,7 +97,7 @@ def draw(
         axes.imshow(image[:, first:last], origin="lower", aspect="auto", extent=extent, **shades)
         draw_row(axes, transcript, start + row * row_seconds, start + (row + 1) * row_seconds)
     axes.set_xlabel("seconds")
-    figure.suptitle(printable(Path(audio.path).name), x=0.03, ha="left", parse_math=False)
+    figure.suptitle(printable(Path(audio.name).name), x=0.03, ha="left", parse_math=False)
     patch = require("matplotlib.patches", "--plot").Patch
     key = [patch(color=colour, label=label) for colour, label in KEY.items()]
     figure.legend(handles=key, loc="upper right", ncols=len(key), frameon=False)

@@ -1,0 +1,64 @@
+"""A text to align: plain, subtitles, or a recogniser's JSON."""
+
+import json
+import re
+from functools import cached_property
+
+from sternway.speech.errors import SpeechError
+from sternway.speech.inputs import FileName, shown_name
+from sternway.speech.subtitles import parse_subtitles
+from sternway.speech.text_file import read_file
+from sternway.speech.words import Written, split_words
+
+TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+# Where Whisper, whisper.cpp and transformers' pipeline list their segments.
+SEGMENT_KEYS = ("segments", "transcription", "chunks")
+# Six times as fast as people speak, and room for a heading.
+MOST_LETTERS_PER_SECOND = 100
+SPARE_LETTERS = 300
+
+
+def whisper_lines(content: str, name: str) -> str:
+    """A line for each segment."""
+    try:
+        result = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise SpeechError(f"{name} is not valid JSON: {error}") from error
+    if isinstance(result, dict):
+        result = next((result[key] for key in SEGMENT_KEYS if result.get(key)), [result])
+    segments = result if isinstance(result, list) else [None]
+    texts = [segment.get("text") if isinstance(segment, dict) else None for segment in segments]
+    if not all(isinstance(text, str) for text in texts):
+        raise SpeechError(f"{name} is JSON, but not Whisper's: it needs segments that each have a text")
+    # JSON can hold halves of characters, which no output could.
+    return "\n".join(str(text).strip() or "-" for text in texts).encode(errors="replace").decode()
+
+
+class Text:
+    """Plain text, the contents of a subtitle file, or Whisper's JSON. Messages call it `name`."""
+
+    def __init__(self, content: str, name: str = "the text") -> None:
+        self.name = name
+        content = TERMINAL_COLOUR.sub("", content).replace("\r\n", "\n")
+        is_json = JSON_START.match(content) or (name.lower().endswith(".json") and content.strip())
+        self.subtitles = None if is_json else parse_subtitles(content, name)
+        # By the index of the cue.
+        self._passages = {0: whisper_lines(content, name) if is_json else content}
+        if self.subtitles:
+            self._passages = {cue: self.subtitles.plain_text(cue) for cue in self.subtitles.order()}
+
+    @cached_property
+    def least_seconds(self) -> float:
+        """Audio that is shorter cannot hold the text, whatever the model."""
+        letters = sum(sum(map(str.isalnum, passage)) for passage in self._passages.values())
+        return (letters - SPARE_LETTERS) / MOST_LETTERS_PER_SECOND
+
+    @cached_property
+    def words(self) -> list[Written]:
+        return [word for cue, passage in self._passages.items() for word in split_words(passage, cue)]
+
+
+def read_text(file: FileName, *, encoding: str | None = None) -> Text:
+    """The text in a file, or on standard input for -. By default the encoding is detected."""
+    return Text(read_file(file, encoding), shown_name(file))
