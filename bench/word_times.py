@@ -1,9 +1,9 @@
 """The error of word times against TIMIT's boundaries, which people placed.
 
-    python bench/word_times.py FOLDER [--cache FOLDER] [--fit]
+    python bench/word_times.py FOLDER [--cache FOLDER]
 
-FOLDER holds SPEAKER_UTTERANCE.wav and .wrd files. The speakers of dialect regions 1 and 3 serve to fit the
-default model's rule, and the figures to quote are those of the others.
+FOLDER holds SPEAKER_UTTERANCE.wav and .wrd files. The default model's rule is fitted to them, so the figure
+to quote is that of the first row, where each speaker is timed by the rule that best fits the others.
 """
 
 import argparse
@@ -17,10 +17,14 @@ import numpy as np
 
 from sternway import speech
 from sternway.speech import timing
-from sternway.speech.emissions import Span
 
 RATE = 16_000
-FITTING_SPEAKERS = ("dr1", "dr3")
+RULES = [
+    timing.Rule(lag=lag, longest_join=0.25, share=share, lead=0, tail=tail)
+    for lag, share, tail in itertools.product(
+        (0.01, 0.015, 0.02, 0.025), (0.5, 0.55, 0.6, 0.65), (0.09, 0.11, 0.13)
+    )
+]
 
 
 class Utterance(NamedTuple):
@@ -54,33 +58,16 @@ def without_model_name(utterance: Utterance) -> Utterance:
     return utterance._replace(emissions=dataclasses.replace(utterance.emissions, model=None))
 
 
-def fit(utterances: list[Utterance]) -> timing.Rule:
-    """The rule with the least mean error, on a grid."""
-    frames: list[list[Span]] = [
-        (word_times(each, raw_times=True) * each.emissions.frame_rate).round().astype(int).tolist()
-        for each in utterances
-    ]
-    truth = np.concatenate([each.truth for each in utterances])
-
-    def error(rule: timing.Rule) -> float:
-        times = [
-            timing.intervals_of(spans, each.emissions, rule)
-            for spans, each in zip(frames, utterances, strict=True)
-        ]
-        return float(np.abs(np.concatenate(times) - truth).mean())
-
-    grid = itertools.product(
-        (0.015, 0.025, 0.035, 0.045),
-        (0.21, 0.25, 0.29, 0.33),
-        (0.5, 0.6, 0.7, 0.8),
-        (0, 0.02, 0.04),
-        (0.09, 0.12, 0.15),
-    )
-    return min(itertools.starmap(timing.Rule, grid), key=error)
+def times_by_rule(utterances: list[Utterance]) -> np.ndarray:
+    """[rules, words, 2]"""
+    times = []
+    for each in utterances:
+        spans = (word_times(each, raw_times=True) * each.emissions.frame_rate).round().astype(int).tolist()
+        times.append([timing.intervals_of(spans, each.emissions, rule) for rule in RULES])
+    return np.concatenate(times, axis=1)
 
 
-def row(name: str, times: list[np.ndarray], utterances: list[Utterance]) -> str:
-    found, truth = np.concatenate(times), np.concatenate([each.truth for each in utterances])
+def row(name: str, found: np.ndarray, truth: np.ndarray) -> str:
     errors = 1000 * np.abs(found - truth)
     length = np.diff(found).sum() / np.diff(truth).sum()
     cells = [f"{errors.mean():.1f} ms", f"{np.median(errors):.0f} ms", f"{(errors <= 50).mean():.0%}"]
@@ -91,24 +78,30 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cache", type=Path, default=Path(__file__).parents[1] / "build/bench-cache/timit")
-    parser.add_argument(
-        "--fit", action="store_true", help="also print the best rule for the fitting speakers"
-    )
     options = parser.parse_args()
     warnings.simplefilter("ignore", speech.SpeechWarning)
 
-    utterances = read_utterances(options.folder, options.cache)
-    fitting = [each for name, each in utterances.items() if name.startswith(FITTING_SPEAKERS)]
-    others = [each for name, each in utterances.items() if not name.startswith(FITTING_SPEAKERS)]
-    if options.fit:
-        print(fit(fitting))
-    for title, group in [("Fitting speakers", fitting), ("Other speakers", others)]:
-        if group:
-            print(f"\n{title}: {len(group)} utterances, {sum(len(each.truth) for each in group)} words\n")
-            print("| times | mean error | median | within 50 ms | words' length |\n|---|---|---|---|---|")
-            print(row("the default model's rule", [word_times(each) for each in group], group))
-            print(row("the neutral rule", [word_times(without_model_name(each)) for each in group], group))
-            print(row("`--raw-times`", [word_times(each, raw_times=True) for each in group], group))
+    named = read_utterances(options.folder, options.cache)
+    utterances = list(named.values())
+    truth = np.concatenate([each.truth for each in utterances])
+    speakers = np.array([name.split("_")[0] for name, each in named.items() for _ in each.truth])
+    times = times_by_rule(utterances)
+    errors = np.abs(times - truth).sum(axis=2)
+    unseen = np.empty_like(truth)
+    for speaker in set(speakers):
+        own = speakers == speaker
+        unseen[own] = times[errors[:, ~own].sum(axis=1).argmin(), own]
+
+    print(f"{len(set(speakers))} speakers, {len(utterances)} utterances, {len(truth)} words")
+    print(f"The best fit to all is {RULES[errors.sum(axis=1).argmin()]}\n")
+    print("| times | mean error | median | within 50 ms | words' length |\n|---|---|---|---|---|")
+    print(row("the default model's rule, fitted without the speaker", unseen, truth))
+    for name, found in {
+        "the same rule as shipped": [word_times(each) for each in utterances],
+        "the neutral rule": [word_times(without_model_name(each)) for each in utterances],
+        "`--raw-times`": [word_times(each, raw_times=True) for each in utterances],
+    }.items():
+        print(row(name, np.concatenate(found), truth))
 
 
 if __name__ == "__main__":

@@ -26,12 +26,18 @@ def pytest_configure():
 
 
 @pytest.fixture(scope="session")
-def shared_cases():
-    """The cases with exact answers that lie beside the repository, in lists by operator."""
+def shared_folder():
+    """The data that lies beside the repository."""
     if not SHARED.is_dir():
         pytest.skip(NO_SHARED)
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def shared_cases(shared_folder):
+    """The cases with exact answers, in lists by operator."""
     cases = {}
-    for case in json.loads((SHARED / "cases.json").read_text()):
+    for case in json.loads((shared_folder / "cases.json").read_text()):
         cases.setdefault(case["op"], []).append(case)
     return cases
 

@@ -1,11 +1,13 @@
 """--emissions and --vocabulary."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+import srt
 
 from recordings import EMISSIONS, LETTERS, logits_of, write_speech
 from sternway.speech.emissions_file import infer_frame_rate
@@ -30,6 +32,7 @@ def rerun(align, sternway):
     [
         lambda x: np.log(softmax(x)),
         softmax,
+        lambda x: softmax(x) * (1 + 3e-7) / softmax(x).max(),
         lambda x: x[None],
         lambda x: x[:, None],
         lambda x: x.astype(np.float16),
@@ -40,6 +43,7 @@ def rerun(align, sternway):
     ids=[
         "log-probabilities",
         "probabilities",
+        "rounded above 1",
         "batch first",
         "time first",
         "float16",
@@ -111,12 +115,53 @@ def test_truncated_emissions(rerun, size):
         "\n".join(LETTERS[1:]),
         "".join(f"{token} {index}\n" for index, token in reversed(list(enumerate(LETTERS)))),
         json.dumps(LETTERS),
+        "".join(f"{token}\t{-index / 4:g}\n" for index, token in enumerate(LETTERS)),
+        "".join(f"{token} {9000 // (index + 1)}\n" for index, token in enumerate(LETTERS)),
+        "".join(f"{token} {index}\n" for index, token in enumerate(LETTERS) if index),
+        json.dumps({"<mask>": LETTERS.index("H")} | {token: index for index, token in enumerate(LETTERS)}),
+        json.dumps({"eng": {token: index for index, token in enumerate(LETTERS)}}),
+        json.dumps({"version": "1.0", "model": {"vocab": [[token, -1.5] for token in LETTERS]}}),
     ],
 )
 def test_forms_of_vocabulary(rerun, content):
-    expected = rerun().json()
+    expected = rerun().out
     Path("tokens.txt").write_bytes(content.encode())
-    assert rerun("--vocabulary", "tokens.txt").json() == expected
+    assert rerun("--vocabulary", "tokens.txt").out.lower() == expected.lower()
+
+
+@pytest.mark.parametrize("ending", ["", "\n", "\r\n\r\n"])
+def test_paddleocr_lists_neither_blank_nor_space(align, sternway, ending):
+    tokens = ["<blank>", "|", *"HELOYU", " "]
+    align(SAID.replace("|", " "), "Hello you", tokens=tokens)
+    Path("keys.txt").write_text("\n".join(tokens[1:-1]) + ending)
+    assert sternway("align", "audio.wav", "text.txt", *EMISSIONS, "--vocabulary", "keys.txt").times() == TIMES
+
+
+def test_a_vocabulary_for_each_language(rerun):
+    by_class = {token: index for index, token in enumerate(LETTERS)}
+    nested = {"eng": {"<pad>": 0}, "deu": by_class, "srp-script_latin": {}, "srp-script_cyrillic": {}}
+    Path("vocab.json").write_text(json.dumps(nested))
+    assert "is multilingual; give --language" in rerun().refusal()
+    assert rerun("--language", "deu").times() == rerun("--language", "de-AT").times() == TIMES
+    assert (
+        "no language sr; it has srp-script_cyrillic, srp-script_latin" in rerun("--language", "sr").refusal()
+    )
+
+
+def test_vocabularies_in_old_encodings(sternway):
+    tokens = ["<blank>", *"你好世界我们的是"]
+    write_speech("_你好_世界_", tokens)
+    Path("tokens.txt").write_text("\n".join(tokens), "gbk")
+    assert sternway("transcribe", *EMISSIONS, "--vocabulary", "tokens.txt").out == "你好世界\n"
+
+    # An alphabet is not like any language's text, so this one is in doubt.
+    tokens = ["<pad>", "|", *map(chr, range(0x430, 0x443))]
+    write_speech("_да_", tokens)
+    Path("tokens.txt").write_text("\n".join(tokens), "cp1251")
+    Path("utf8.txt").write_text("\n".join(tokens), "utf-8")
+    assert "give --encoding" in sternway("transcribe", *EMISSIONS, "--vocabulary", "tokens.txt").refusal()
+    for name in ("tokens.txt", "utf8.txt"):
+        assert sternway("transcribe", *EMISSIONS, "--vocabulary", name, "--encoding", "cp1251").out == "да\n"
 
 
 def test_a_last_blank_need_not_be_listed(rerun):
@@ -144,11 +189,12 @@ def test_a_blank_of_no_known_name(align):
         ("v.json", "", "holds no tokens"),
         ("v.json", '{"a": 0,', "not valid JSON"),
         pytest.param("v.json", "[" * 100_000, "not valid JSON", id="nested"),
-        ("v.json", '{"eng": {"a": 0}}', "maps 'eng' to"),
+        ("v.json", '{"a": [0]}', "maps 'a' to [0]"),
         ("v.json", '{"a": 0, "b": 0}', "class 0 to both"),
         ("v.json", "7", "must map each token"),
         ("v.json", "{}", "has 0 tokens"),
-        ("v.txt", "a 100\nb 90", "one token per line"),
+        ("v.txt", "a b\nc d", "one token per line"),
+        ("v.txt", "a 0\nb 2\nc 2", "repeats or leaves out"),
         ("v.txt", "\n".join(["<pad>", *LETTERS[2:]]), "has 29 tokens"),
         ("v.txt", "\n".join(["title", *LETTERS]), "has 31 tokens"),
     ],
@@ -192,10 +238,54 @@ def test_a_vocabulary_without_spaces(align):
 
 @pytest.mark.parametrize(
     ("frames", "duration", "rate"),
-    [(149, 2.99, 50), (179_999, 3600, 50), (38, 2.99, 12.5), (640, 10, 64), (179_880, 3600, 179_880 / 3600)],
+    [
+        (149, 2.99, 50),
+        (179_999, 3600, 50),
+        (38, 2.99, 12.5),
+        (640, 10, None),
+        (500, 9, None),
+        (125, 9, None),
+        (180_100, 3600, None),
+        (179_880, 3600, 179_880 / 3600),
+    ],
 )
 def test_the_frame_rate_follows_from_the_length(frames, duration, rate):
     assert infer_frame_rate(frames, duration) == rate
+
+
+def test_audio_that_was_cut_does_not_rescale_the_times(align, sternway):
+    align("_" * 99 + "GO", "go")
+    data = Path("audio.wav").read_bytes()
+    Path("audio.wav").write_bytes(data[: len(data) * 9 // 10])
+    assert "cut short" in sternway("align", "audio.wav", "text.txt", *EMISSIONS).refusal()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_emissions_are_held_once(align, sternway, dtype):
+    tokens = [*LETTERS, *(f"<{index}>" for index in range(2000))]
+    align("_GO|X|ON" + "_" * 2000, "go & on", tokens=tokens)
+    logits = np.load("emissions.npy")
+    np.save("emissions.npy", logits.astype(dtype))
+    tracemalloc.start()
+    try:
+        assert sternway("align", "audio.wav", "text.txt", *EMISSIONS).status == 0
+        assert tracemalloc.get_traced_memory()[1] < 1.25 * logits.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("delimiter", [[], ["|"]])
+def test_unspaced_speech_is_cut_into_subtitles(sternway, delimiter):
+    said = "我们今天去公园散步" * 12
+    write_speech("__".join(said), ["<pad>", *delimiter, *dict.fromkeys(said)])
+    assert sternway("transcribe", *EMISSIONS).out == f"{said}\n"
+    timed = sternway("transcribe", "audio.wav", *EMISSIONS, "-f", "json").times()
+    assert [word for word, _, _ in timed] == list(said)
+    Path("text.txt").write_text(said, "utf-8")
+    for command in (["transcribe", "audio.wav"], ["align", "audio.wav", "text.txt"]):
+        cues = list(srt.parse(sternway(*command, *EMISSIONS, "-f", "srt").out))
+        assert "".join(cue.content for cue in cues).replace("\n", "") == said
+        assert max((cue.end - cue.start).total_seconds() for cue in cues) <= 7
 
 
 def test_a_given_frame_rate(rerun):

@@ -33,7 +33,15 @@ def spoken(text, seconds=0.3, start=0.0):
 
 def test_json(align):
     assert align(SAID, TEXT, "-o", "out.json").out == ""
-    assert json.loads(Path("out.json").read_bytes()) == {
+    written = json.loads(Path("out.json").read_bytes())
+    tokens = [word.pop("tokens") for word in written["words"]]
+    assert tokens[0] == [
+        {"token": "H", "start": 0.1, "end": 0.2, "confidence": 1},
+        {"token": "E", "start": 0.2, "end": 0.3, "confidence": 1},
+    ]
+    assert ["".join(token["token"] for token in each) for each in tokens] == ["HE", "SAID", "", "IS", "SO"]
+    assert all(word.pop("spoken") for word in written["words"])
+    assert written == {
         "duration": 3.6,
         "words": [
             {"word": word, "start": start, "end": end, "confidence": word != "R&D", "spelled": word != "R&D"}
@@ -84,6 +92,21 @@ def test_textgrid(align):
     assert [tuple(flag) for flag in flags if flag.label] == [(0.9, 1.6, "unspelled"), (2.0, 3.2, "gap")]
     for tier in (words, flags):
         assert [0, *(interval.end for interval in tier)] == [*(interval.start for interval in tier), 3.6]
+
+
+def test_unspoken_words_are_points_in_a_textgrid(align):
+    align("_GO|ON_", "DR X: go on [sighs]", "-o", "out.TextGrid")
+    grid = textgrid.openTextgrid("out.TextGrid", includeEmptyIntervals=False, reportingMode="error")
+    assert [entry.label for entry in grid.getTier("words").entries] == ["go", "on"]
+    assert [tuple(point) for point in grid.getTier("unspoken").entries] == [
+        (0.1, "DR X:"),
+        (0.6, "[sighs]"),
+    ]
+
+
+def test_ass_keeps_text_from_being_markup(align):
+    line = align("_GO|NOW_", "{go}\\Now", "-f", "ass").out.splitlines()[-1]
+    assert line == "Dialogue: 0,0:00:00.10,0:00:00.80,Default,,0,0,0,,\\{go\\}\\\N{WORD JOINER}Now"
 
 
 def test_the_flag_wins_over_the_suffix(align):

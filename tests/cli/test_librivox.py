@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 
 import librivox
@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+import word_times
 from librivox import SEPARATOR
 
 JOINED = 5
@@ -121,11 +122,44 @@ def test_missing_clips_become_gaps(clips, align_clip, kept):
     np.testing.assert_allclose(gaps, [(edges[run[0]], edges[run[-1] + 1]) for run in missing], atol=0.5)
 
 
+@pytest.mark.parametrize("place", range(JOINED + 1))
+@pytest.mark.parametrize(
+    "extra", ["DOCTOR SMITH:", "[laughs]", "00:01:02", "He might have said no more than that.\n"]
+)
+def test_text_that_nobody_says_moves_no_word(clips, align_clip, place, extra):
+    lines = [f"{clip.text}\n" for clip in clips[:JOINED]]
+    expected = align_clip(clips[JOINED], "".join(lines)).times()
+    words = align_clip(clips[JOINED], "".join([*lines[:place], f"{extra} ", *lines[place:]])).json()["words"]
+    assert [(word["word"], word["start"], word["end"]) for word in words if word["spoken"]] == expected
+    assert [word["word"] for word in words if not word["spoken"]] == extra.split()
+
+
+def test_saved_emissions_give_the_same_result(sternway, clips):
+    Path("text.txt").write_text(clips[1].text)
+    heard = sternway("align", clips[1].audio, "text.txt", "--save-emissions", "clip.npy")
+    assert sternway("align", clips[1].audio, "text.txt", "--emissions", "clip.npy") == heard
+    # The default model's rule leaves no time between the words of a phrase.
+    assert all(word[2] == following[1] for word, following in pairwise(heard.times()[:3]))
+
+
+def test_word_times_against_timit(shared_folder, tmp_path):
+    """The first utterance of each speaker. bench/word_times.py measures them all."""
+    for _, files in groupby(
+        sorted((shared_folder / "timit").glob("*.wav")), lambda file: file.stem.split("_")[0]
+    ):
+        first = next(files)
+        for file in (first, first.with_suffix(".wrd")):
+            (tmp_path / file.name).symlink_to(file)
+    utterances = word_times.read_utterances(tmp_path, tmp_path / "cache").values()
+    errors = np.concatenate([word_times.word_times(each) - each.truth for each in utterances])
+    assert np.abs(errors).mean() < 0.028
+
+
 def test_any_word_may_be_one_that_the_model_cannot_spell(clips, align_clip):
     clip = clips[2]
     complete = align_clip(clip, clip.text).times()
     for index in range(len(complete)):
         words = clip.text.split()
-        words[index] = "1811"
+        words[index] = "R&D"
         times = align_clip(clip, " ".join(words)).times()
         assert [time[1:] for time in times] == [time[1:] for time in complete]

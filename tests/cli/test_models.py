@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import soundfile
+import safetensors.torch
 import tokenizers
 import torch
 import transformers
 
 from sternway.speech.chunking import Stride, run_in_windows
 from sternway.speech.model import Model
+from tiny_models import SIZES, on_filterbanks, on_waveform, save, with_adapter, with_subwords, write_noise
 
 
 @pytest.mark.parametrize(("rate", "stride", "field"), [(400, 8, 10), (441, 13, 40)])
@@ -45,69 +46,6 @@ def test_windows_that_disagree_by_a_frame_lose_and_double_no_token():
     joined = np.concatenate(list(run_in_windows(forward, [samples], 100, Stride(1), 0)))
     late = np.concatenate([samples[:1840], np.roll(samples, 2)[1840:]])
     np.testing.assert_array_equal(joined.argmax(axis=1), late)
-
-
-SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-LOWER_CASE = [*string.ascii_lowercase, "/", "[UNK]", "[PAD]"]
-
-
-def letter_tokenizer(folder):
-    (folder / "vocab.json").write_text(json.dumps({token: index for index, token in enumerate(LOWER_CASE)}))
-    names = {"unk_token": "[UNK]", "pad_token": "[PAD]", "word_delimiter_token": "/"}
-    return transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"), **names)
-
-
-def on_waveform(folder, rate=8000, **changes):
-    """With no attention and no norm over time, a frame depends on its neighbours alone."""
-    tokenizer = letter_tokenizer(folder)
-    config = transformers.Wav2Vec2Config(
-        **SIZES | {"num_hidden_layers": 0} | changes,
-        conv_dim=(8, 8, 8),
-        conv_stride=(5, 7, 6),
-        conv_kernel=(10, 7, 8),
-        feat_extract_norm="layer",
-        num_conv_pos_embeddings=4,
-        num_conv_pos_embedding_groups=2,
-        vocab_size=len(tokenizer),
-        pad_token_id=tokenizer.pad_token_id,
-    )
-    extractor = transformers.Wav2Vec2FeatureExtractor(sampling_rate=rate, do_normalize=False)
-    return transformers.Wav2Vec2ForCTC(config), extractor, tokenizer
-
-
-def with_adapter(folder):
-    return on_waveform(folder, add_adapter=True, num_adapter_layers=1)
-
-
-def on_filterbanks(folder):
-    tokenizer = letter_tokenizer(folder)
-    config = transformers.Wav2Vec2BertConfig(**SIZES, vocab_size=len(tokenizer), pad_token_id=28)
-    return transformers.Wav2Vec2BertForCTC(config), transformers.SeamlessM4TFeatureExtractor(), tokenizer
-
-
-def with_subwords(folder):
-    pieces = ["<unk>", "▁", "▁the", "▁c", "at", *string.ascii_lowercase, "<pad>"]
-    core = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], 0))
-    core.pre_tokenizer, core.decoder = tokenizers.pre_tokenizers.Metaspace(), tokenizers.decoders.Metaspace()
-    tokenizer = transformers.ParakeetTokenizer(tokenizer_object=core, unk_token="<unk>", pad_token="<pad>")
-    encoder = SIZES | {"subsampling_conv_channels": 4}
-    config = transformers.ParakeetCTCConfig(encoder_config=encoder, vocab_size=32, pad_token_id=31)
-    return transformers.ParakeetForCTC(config), transformers.ParakeetFeatureExtractor(), tokenizer
-
-
-def save(make, folder):
-    folder.mkdir()
-    torch.manual_seed(0)
-    parts = make(folder)
-    for part in parts:
-        part.save_pretrained(folder)
-    return parts
-
-
-def write_noise(seconds, rate):
-    samples = np.random.default_rng(0).normal(0, 0.1, round(seconds * rate)).astype(np.float32)
-    soundfile.write("audio.wav", samples, rate, "FLOAT")
-    return samples
 
 
 @pytest.mark.parametrize(
@@ -148,6 +86,60 @@ def test_other_models(sternway, make, frame_rate, is_local):
     # Times are rounded to half a millisecond.
     frames = np.array([word["start"] for word in words]) * frame_rate
     np.testing.assert_allclose(frames, frames.round(), atol=0.00051 * frame_rate)
+
+
+def test_a_blank_that_is_not_the_padding(sternway):
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", " ", *string.ascii_lowercase]
+    core = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], 3))
+    encoder = SIZES | {"conv_dim": [8] * 7, "num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2}
+    config = transformers.OmniASRCTCConfig(audio_config=encoder, vocab_size=len(pieces))
+    tokenizer = transformers.ParakeetTokenizer(tokenizer_object=core, unk_token="<unk>", pad_token="<pad>")
+    parts = transformers.OmniASRForCTC(config), transformers.OmniASRFeatureExtractor(), tokenizer
+    save(lambda _: parts, Path("model"))
+    write_noise(1, 16000)
+    emissions = Model("model").listen("audio.wav")
+    assert (config.pad_token_id, emissions.vocabulary.blank, emissions.frame_rate) == (1, 0, 50)
+
+
+def test_a_multilingual_model(sternway):
+    """Each language's adapter always hears its last letter."""
+    Path("model").mkdir()
+    alphabets = {"eng": "abc", "deu": "abcdß"}
+    vocabularies = {
+        code: {token: index for index, token in enumerate(["<pad>", "<s>", "</s>", "<unk>", "|", *letters])}
+        for code, letters in alphabets.items()
+    }
+    for code in ("deu", "eng"):
+        network, extractor, _ = on_waveform(
+            Path("model"), num_hidden_layers=1, adapter_attn_dim=4, do_stable_layer_norm=True
+        )
+        network.config.vocab_size, network.config.pad_token_id = len(vocabularies[code]), 0
+        network = type(network)(network.config)
+        network.lm_head.bias.data[-1] = 99
+        safetensors.torch.save_file(network._get_adapters(), f"model/adapter.{code}.safetensors")
+    Path("model/vocab.json").write_text(json.dumps(vocabularies))
+    for part in (
+        network,
+        extractor,
+        transformers.Wav2Vec2CTCTokenizer("model/vocab.json", target_lang="eng"),
+    ):
+        part.save_pretrained("model")
+    write_noise(1, 8000)
+
+    def transcribe(*flags):
+        return sternway("transcribe", "audio.wav", "--model", "model", *flags)
+
+    assert "give --language, one of deu, eng" in transcribe().refusal()
+    assert "has no language fr" in transcribe("--language", "fr").refusal()
+    assert [transcribe("--language", code).out for code in ("eng", "deu", "de")] == ["c\n", "ß\n", "ß\n"]
+
+
+def test_an_added_token_does_not_erase_a_letter(sternway):
+    save(on_waveform, Path("model"))
+    settings = json.loads(Path("model/tokenizer_config.json").read_text())
+    settings["added_tokens_decoder"]["4"] = {"content": "<extra>", "special": True}
+    Path("model/tokenizer_config.json").write_text(json.dumps(settings))
+    assert Model("model").vocabulary.tokens[:26] == list(string.ascii_lowercase)
 
 
 def test_audio_shorter_than_a_frame(sternway):

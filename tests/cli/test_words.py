@@ -26,7 +26,6 @@ TIMES = [
         (codecs.BOM_UTF16_LE, "utf-16-le"),
         (codecs.BOM_UTF16_BE, "utf-16-be"),
         (codecs.BOM_UTF32_LE, "utf-32-le"),
-        (b"", "cp1252"),
     ],
 )
 def test_words_come_out_as_written(align, mark, encoding, newline):
@@ -38,24 +37,40 @@ def test_words_come_out_as_written(align, mark, encoding, newline):
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 def test_utf16_needs_no_mark(align, encoding):
-    assert align("_CAFE_", "Café".encode(encoding)).times() == [("Café", 0.1, 0.5)]
+    assert align(SAID, TEXT.encode(encoding)).times() == TIMES
 
 
 @pytest.mark.parametrize(
-    ("data", "words"),
+    ("text", "encoding"),
     [
-        ("Café café ".encode() + "café".encode("cp1252"), ["Café", "café", "café"]),
-        ("“CAFÉ” café cafe".encode("cp1252"), ["“CAFÉ”", "café", "cafe"]),
+        ("Привет мир", "cp1251"),
+        ("Привет мир", "koi8-r"),
+        ("你好 世界", "gbk"),
+        ("こんにちは 世界", "cp932"),
+        ("Dzień dobry, jak się masz?", "cp1250"),
+        ("¿Dónde está el niño?", "cp1252"),
     ],
 )
-def test_stray_bytes_do_not_decide_the_encoding(align, data, words):
-    assert [word for word, _, _ in align("_CAFE|CAFE|CAFE_", data).times()] == words
+def test_old_encodings_are_detected(align, text, encoding):
+    result = align("_ONE|TWO|THREE|FOUR|FIVE|SIX|SEVEN_", text.encode(encoding))
+    assert [word for word, _, _ in result.times()] == text.split()
+    assert "encoding" not in result.err
 
 
-@pytest.mark.parametrize("mark", ["\u037a", "\ufc5e", "\ufe70"])
-def test_a_mark_that_counts_as_a_letter_is_an_unspelled_word(align, mark):
-    words = align("_CAFE|X|CAFE_", f"cafe {mark} cafe").json()["words"]
-    assert [word["spelled"] for word in words] == [True, False, True]
+def test_an_encoding_that_is_in_doubt_is_named(align):
+    result = align(SAID, TEXT.encode("cp1252"))
+    assert result.times() == TIMES
+    assert "read as Windows-1252, but may be in" in result.err
+    for encoding in ("cp1252", "mac-roman"):
+        result = align(SAID, TEXT.encode(encoding), "--encoding", encoding)
+        assert (result.times(), result.err) == (TIMES, "")
+    assert "see line 1" in align(SAID, TEXT.encode("cp1252"), "--encoding", "utf-8").refusal()
+    assert "line 4 is not" in align(SAID, TEXT.encode() + "café ok".encode("cp1252")).refusal()
+
+
+@pytest.mark.parametrize("mark", ["\u037a", "\ufc5e", "\ufe70", "\u3164", "¹", "①", "™", "===", "\u0640"])
+def test_typography_alone_is_no_word(align, mark):
+    assert align("_CAFE|CAFE_", f"cafe {mark} cafe").times() == [("cafe", 0.1, 0.5), ("cafe", 0.6, 1)]
 
 
 def test_text_saved_from_a_terminal(align):
@@ -75,17 +90,21 @@ def test_text_saved_from_a_terminal(align):
         ("U.S.A.", "U|S|A"),
         ("yes—no", "YES|NO"),
         ("_so_", "SO"),
+        ("note¹²", "NOTE"),
+        ("noteᵃ", "NOTE"),
+        ("Acme™", "ACME"),
+        ("Hawai\u02bbi", "HAWAI_I"),
+        ("<i>so</i>", "SO"),
+        ("==so==", "SO"),
+        ("\U0001d412\U0001d428", "SO"),
+        ("\u1d0d\u1d07", "ME"),
+        ("so\ufe0f\u200b", "SO"),
     ],
 )
 def test_spelling(align, written, said):
-    (word,) = align(f"_{said}_", written).json()["words"]
-    assert word == {
-        "word": written,
-        "start": 0.1,
-        "end": (len(said) + 1) / 10,
-        "confidence": 1,
-        "spelled": True,
-    }
+    result = align(f"_{said}_", written)
+    assert result.times() == [(written, 0.1, (len(said) + 1) / 10)]
+    assert [(word["confidence"], word["spelled"]) for word in result.json()["words"]] == [(1, True)]
 
 
 def test_an_accent_stays_if_the_model_has_it(align):
@@ -115,7 +134,8 @@ def test_marks_alone_are_no_words_but_stay_in_subtitles(align):
     ],
 )
 def test_an_unspelled_word_gets_the_time_of_its_speech(align, said, text, times, flags):
-    result = align(said, text, *flags)
+    # The library of numerals does not know Yoruba.
+    result = align(said, text, *flags, "--language", "yo")
     assert [(start, end) for _, start, end in result.times()] == times
     flagged = [word["word"] for word in result.json()["words"] if not word["spelled"]]
     assert flagged == [word for word in text.split() if not (word.isascii() and word.isalpha())]
@@ -124,16 +144,37 @@ def test_an_unspelled_word_gets_the_time_of_its_speech(align, said, text, times,
     assert align(said, text, "--quiet").err == ""
 
 
-def test_numerals_that_nobody_says_still_get_times(align):
-    times = align("_GO|_______ON_", "go 1 2 3 on").times()
-    assert (times[0], times[-1]) == (("go", 0.1, 0.3), ("on", 1.1, 1.3))
-    edges = [time for _, start, end in times for time in (start, end)]
-    assert edges == sorted(edges)
-    assert all(start < end for _, start, end in times)
+@pytest.mark.parametrize(
+    ("written", "said", "language"),
+    [
+        ("1811,", "EIGHTE_EN|ELEVEN", "en"),
+        ("1811", "ONE|THOUSAND|EIGHT|HUNDRED|AND|ELEVEN", "en"),
+        ("1,200", "ONE|THOUSAND|TWO|HUNDRED", "en"),
+        ("100", "A|HUNDRED", "en"),
+        ("21st", "TWENTY|FIRST", "en"),
+        ("3.14", "THRE_E|POINT|ONE|FOUR", "en"),
+        ("007", "OH|OH|SEVEN", "en"),
+        ("$5", "FIVE|DOL_LARS", "en"),
+        ("50%", "FIFTY|PERCENT", "en"),
+        ("1990s", "NINETE_EN|NINETIES", "en"),
+        ("10:30", "TEN|THIRTY", "en"),
+        ("B12", "B|TWELVE", "en"),
+        ("\u0664", "FOUR", "en"),
+        ("21", "EINUNDZWANZIG", "deu"),
+        ("2,5", "ZWEI|KOM_MA|FUNF", "de"),
+        ("80", "QUATRE|VINGTS", "fr-CA"),
+    ],
+)
+def test_numbers_are_aligned_as_they_are_said(align, written, said, language):
+    # Speech that the text lacks follows the number, and a wildcard would take it.
+    result = align(f"_GO|{said}|UM|WHAT|ON_", f"go {written} on", "--language", language)
+    number = result.json()["words"][1]
+    assert result.times()[1] == (written, 0.4, (4 + len(said)) / 10)
+    assert (number["spelled"], number["confidence"], result.err) == (True, 1, "")
 
 
 def test_a_numeral_does_not_take_all_of_an_introduction(align):
-    result = align("_THIS|IS|READ|FOR|YOU|________TWO|MEN_", "2 men")
+    result = align("_THIS|IS|READ|FOR|YOU|________TWO|MEN_", "2 men", "--language", "yo")
     assert result.times() == [("2", 3.0, 3.3), ("men", 3.4, 3.7)]
     assert result.json()["gaps"] == [{"start": 0.1, "end": 2.1}]
 
@@ -169,6 +210,33 @@ def test_an_abbreviation_gets_all_of_its_word(align, title):
 def test_the_longest_text_that_fits(align):
     assert align("AL_L|IN", "all in").times() == [("all", 0, 0.4), ("in", 0.5, 0.7)]
     assert "too long for the audio: it needs at least 8 frames" in align("AL_L|IN", "all ink").refusal()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a" * 10_000_000, "too long for the audio"),
+        ("go " * 999, "too long for the audio"),
+        ("go" + "!" * 10**6, "10000 letters"),
+        ("a " * (9 << 20), "16 MiB"),
+    ],
+    ids=["word", "words", "marks", "file"],
+)
+def test_a_text_that_is_far_too_long_needs_no_model(align, sternway, text, message):
+    align("_GO_", text)
+    refusal = sternway("align", "audio.wav", "text.txt", "--model", "./absent").refusal()
+    assert message in refusal
+    assert len(refusal) < 200
+
+
+def test_many_lone_marks(align):
+    assert align("_GO|ON_", "go " + "- " * 100_000 + "on").times() == [("go", 0.1, 0.3), ("on", 0.4, 0.6)]
+
+
+def test_warnings_quote_short_and_printable(align):
+    result = align("_GO|SOME|WORD_", "go я\x1b]0;\u202e" + "я" * 200)
+    assert "я\\x1b]0;\\u202eя" in result.err
+    assert len(result.err) < 150
 
 
 def test_the_wrong_text_gets_a_warning(align):

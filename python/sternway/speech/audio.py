@@ -161,4 +161,6 @@ class Audio:
             damaged |= bool(lost and frames)
             yield from frames
         if damaged and self._duration is None:
-            warn(f"{self.name} is damaged: {lost} of its packets could not be decoded, and count as silence")
+            warn(
+                f"{self.name} is damaged: {lost} of its packets were passed over, so later times may be early"
+            )

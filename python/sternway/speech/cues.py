@@ -35,8 +35,9 @@ def columns(text: str) -> int:
 def break_merit(word: Word, following: Word) -> float:
     """How natural a break after `word` is, in units of the cost of one more cue."""
     written = word.written
-    # A speaker's label stays with what follows it.
-    if written.aside and not word.spoken and not written.ends_line:
+    # A speaker's label stays with what follows it, and a footnote's mark with its word.
+    is_label = written.aside and not word.spoken and not written.ends_line
+    if is_label or (following.written.aside and following.written.glued):
         return -1
     by_text = max(1.5 * written.ends_sentence, 0.6 * written.ends_clause) + 0.3 * written.ends_line
     return by_text + min(2 * (following.start - word.end), 1.5)

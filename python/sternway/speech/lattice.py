@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from sternway.speech.emissions import Emissions
 
 Costs = NDArray[np.float64]
-# Classes of this search alone: a frame between words, and a frame of a gap.
+# Classes of this search alone: a frame between words, and a frame of any speech, as in a gap.
 PAUSE, GAP = -2, -1
-# As in `ctc_align`: for each frame of a gap, and for opening one.
-GAP_FRAME_COST, GAP_COST = 1.0, 10.0
+# For each frame of speech in a gap, and for opening one.
+GAP_FRAME_COST, GAP_COST = 1.0, 5.0
 # Larger than any path's cost, and small enough to leave float64 its precision.
 BARRIER = 1e7
 
@@ -102,7 +102,7 @@ def count_states(entries: Sequence[Entry]) -> int:
 def score_table(emissions: Emissions, frames: range, classes: NDArray[np.intp]) -> Costs:
     """[frames, classes], where the first two of the sorted `classes` are PAUSE and GAP."""
     scores, vocabulary = emissions.scores[frames.start : frames.stop], emissions.vocabulary
-    pause = scores[:, np.flatnonzero(~vocabulary.is_voiced)].max(axis=1)
+    pause = scores[:, :-1].max(axis=1, where=~vocabulary.is_voiced, initial=-np.inf)
     gap = np.maximum(pause, scores.max(axis=1) - GAP_FRAME_COST)
     return np.column_stack([pause, gap, scores[:, classes[2:]]]).astype(np.float64)
 

@@ -27,7 +27,7 @@ def spoken_parts(word: str) -> list[str]:
         category = unicodedata.category(character)
         if is_spoken(character) or character == "'" or category in ("Mn", "Mc", "Lm"):
             kept.append(character)
-        elif category not in ("Cf", "Me", "Lo"):
+        elif category not in ("Cf", "Me", "Lo") and character not in "[]()":
             kept.append(" ")
     return re.findall(r"[^ ']+(?:'[^ ']+)*", "".join(kept))
 

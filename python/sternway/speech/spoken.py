@@ -19,11 +19,11 @@ Choices = dict[int, Spelling]
 # In nats. A token that is forced on silence or on other speech costs 7 or more, and a misheard word about 2
 # per token, so a skip costs something between. An aside is expected to be silent.
 TOKEN_SKIP_COST = 3.5
-ASIDE_TOKEN_SKIP_COST = 1.5
+ASIDE_TOKEN_SKIP_COST = 2.5
 # For each end of a skip: within a sentence, and where a sentence, line or aside begins.
-EDGE_COST, BREAK_EDGE_COST = 7.0, 3.0
+EDGE_COST, BREAK_EDGE_COST = 8.0, 4.0
 # For saying a number in none of the known ways, and for an aside's unspelled word.
-WILDCARD_COST, ASIDE_WILDCARD_COST = 13.0, 5.0
+WILDCARD_COST, ASIDE_WILDCARD_COST = 13.0, 3.0
 CLEAR_CONFIDENCE = 0.8
 # Up to so many words, with about as much speech in their place, are taken as misheard.
 MOST_MISHEARD_WORDS = 4
@@ -105,7 +105,7 @@ class Chooser:
         readings = [
             (list(dropwhile(lambda token: not self._is_voiced[token], tokens)), 0.0)
             if tokens
-            else ([self._emissions.anything], wildcard_cost)
+            else ([GAP], wildcard_cost)
             for tokens in spellings
         ]
         if None in spellings:
@@ -123,7 +123,7 @@ class Chooser:
         in_gaps = {
             words.start + step.arc.source: len(self._heard_in(step.start, step.end))
             for step in steps
-            if step.arc.classes == [GAP]
+            if step.arc.reading < 0 and step.arc.classes == [GAP]
         }
 
         def fate(at: int) -> str:

@@ -6,8 +6,10 @@ from sternway.speech.errors import SpeechError, require, warn
 from sternway.speech.inputs import FileName, open_input, shown_name
 
 LARGEST_BYTES = 16 << 20
-# Another encoding is as plausible if chardet gives it this share of the best one's confidence.
-RIVAL_SHARE = 0.8
+# Another encoding is as plausible if chardet gives it this share of the best one's confidence, less a margin.
+RIVAL_SHARE, RIVAL_MARGIN = 0.8, 0.005
+# The commonest of the old encodings, which wins a tie.
+WESTERN = "Windows-1252"
 
 
 def plausible_encodings(data: bytes) -> list[str]:
@@ -21,7 +23,7 @@ def plausible_encodings(data: bytes) -> list[str]:
         prefer_superset=True,
         max_bytes=LARGEST_BYTES,
     )
-    least = RIVAL_SHARE * guesses[0]["confidence"]
+    least = RIVAL_SHARE * guesses[0]["confidence"] - RIVAL_MARGIN
     return [guess["encoding"] for guess in guesses if guess["encoding"] and guess["confidence"] >= least]
 
 
@@ -37,21 +39,39 @@ def decode(data: bytes, encoding: str, name: str) -> str:
         ) from error
 
 
+def decode_as_detected(data: bytes, encodings: list[str], name: str) -> str:
+    """Says so if the plausible `encodings` leave doubt about the text."""
+    encoding = WESTERN if WESTERN in encodings else encodings[0]
+    text = decode(data, encoding, name)
+    # Bytes that are UTF-8 but for a few are a joined or damaged file, which any one encoding garbles.
+    as_utf8 = data.decode(errors="replace")
+    if len(text) == len(data) and len(data) - len(as_utf8) > as_utf8.count("\ufffd") > 0:
+        line = as_utf8.count("\n", 0, as_utf8.index("\ufffd")) + 1
+        raise SpeechError(f"{name} is in UTF-8, but line {line} is not; correct that, or give --encoding")
+    if rival := next((other for other in encodings if data.decode(other, "replace") != text), None):
+        if encoding != WESTERN:
+            raise SpeechError(f"{name} may be in {encoding}, {rival} or another encoding; give --encoding")
+        warn(f"{name} was read as {encoding}, but may be in {rival}; give --encoding to be sure")
+    return text
+
+
 def read_file(file: FileName, encoding: str | None = None, *, unless_unicode: bool = False) -> str:
     """The contents, with newlines as \\n. `unless_unicode` keeps `encoding` from a file that is in UTF."""
     name = shown_name(file)
     with open_input(file) as source:
-        data = source.read(LARGEST_BYTES + 1)
+        data = b""
+        while len(data) <= LARGEST_BYTES and (more := source.read(1 << 20)):
+            data += more
     if len(data) > LARGEST_BYTES:
         raise SpeechError(f"{name} is too long: the limit is {LARGEST_BYTES >> 20} MiB")
 
     found = plausible_encodings(data) if encoding is None or unless_unicode else []
     is_unicode = bool(found) and (found[0].lower().startswith("utf") or data.isascii())
-    encodings = found if encoding is None or is_unicode else [encoding]
-    text = decode(data, encodings[0], name) if encodings else "\0"
+    if encoding is not None and not is_unicode:
+        text = decode(data, encoding, name)
+    else:
+        text = decode_as_detected(data, found, name) if found else "\0"
     if "\0" in text or text.startswith("{\\rtf"):
         raise SpeechError(f"{name} is not plain text; if it is, give its --encoding")
-    if rival := next((other for other in encodings[1:] if data.decode(other, "replace") != text), None):
-        warn(f"{name} was read as {encodings[0]}, but may be {rival} or another; give --encoding to be sure")
     # Files that were joined have byte-order marks in the middle.
-    return re.sub(r"\r\r?\n?", "\n", text).replace("\ufeff", "").rstrip("\x1a")
+    return re.sub(r"\r\r?\n|\r", "\n", text).replace("\ufeff", "").rstrip("\x1a")

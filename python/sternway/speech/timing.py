@@ -35,8 +35,8 @@ class Rule:
 RAW = Rule(lag=0, longest_join=0, share=0.5, lead=0, tail=0)
 # This assumes nothing about whether a model is early or late.
 NEUTRAL = Rule(lag=0, longest_join=0.1, share=0.5, lead=0.05, tail=0.05)
-# Fitted by bench/word_times.py.
-FITTED = {DEFAULT_MODEL: Rule(lag=0.015, longest_join=0.33, share=0.5, lead=0, tail=0.12)}
+# By bench/word_times.py.
+FITTED = {DEFAULT_MODEL: Rule(lag=0.015, longest_join=0.25, share=0.5, lead=0, tail=0.11)}
 
 
 def rule_for(emissions: Emissions, raw: bool) -> Rule:
@@ -56,12 +56,10 @@ def intervals_of(spans: Sequence[Span], emissions: Emissions, rule: Rule) -> lis
     marks = [(seconds(start, emissions, rule), seconds(end, emissions, rule)) for start, end in spans]
     edges = [marks[0][0] - rule.lead]
     for (_, end), (start, _) in pairwise(marks):
-        meeting = end + rule.share * (start - end)
-        edges += (
-            [meeting, meeting]
-            if start - end <= rule.longest_join + 1e-9
-            else [end + rule.tail, start - rule.lead]
-        )
+        if start - end <= rule.longest_join + 1e-9:
+            edges += 2 * [end + rule.share * (start - end)]
+        else:
+            edges += [end + rule.tail, start - rule.lead]
     edges.append(marks[-1][1] + rule.tail)
     times = [round(min(max(edge, 0.0), emissions.duration), 3) for edge in edges]
     return list(zip(times[::2], times[1::2], strict=True))

@@ -47,7 +47,7 @@ def parse_json(text: str, name: str, language: str | None) -> dict[int, str]:
     for token, index in sorted(content.items(), key=lambda item: bool(SPECIAL.fullmatch(item[0]))):
         if type(index) is not int or index < 0:
             raise SpeechError(
-                f"{name} maps '{quoted(token)}' to {quoted(repr(index))}, but a class is a whole number from 0"
+                f"{name} maps '{quoted(token)}' to {quoted(repr(index))}, but a class is an integer from 0"
             )
         if tokens.setdefault(index, token) != token and not SPECIAL.fullmatch(token):
             raise SpeechError(
