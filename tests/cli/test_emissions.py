@@ -115,6 +115,7 @@ def test_truncated_emissions(rerun, size):
         "\n".join(LETTERS[1:]),
         "".join(f"{token} {index}\n" for index, token in reversed(list(enumerate(LETTERS)))),
         json.dumps(LETTERS),
+        json.dumps({token: str(float(index)) for index, token in enumerate(LETTERS)}),
         "".join(f"{token}\t{-index / 4:g}\n" for index, token in enumerate(LETTERS)),
         "".join(f"{token} {9000 // (index + 1)}\n" for index, token in enumerate(LETTERS)),
         "".join(f"{token} {index}\n" for index, token in enumerate(LETTERS) if index),

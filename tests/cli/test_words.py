@@ -96,6 +96,8 @@ def test_text_saved_from_a_terminal(align):
         ("Hawai\u02bbi", "HAWAI_I"),
         ("<i>so</i>", "SO"),
         ("==so==", "SO"),
+        ("it&#39;s&nbsp;so", "IT'S|SO"),
+        ("[T]he", "THE"),
         ("\U0001d412\U0001d428", "SO"),
         ("\u1d0d\u1d07", "ME"),
         ("so\ufe0f\u200b", "SO"),

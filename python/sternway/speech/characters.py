@@ -5,7 +5,7 @@ import unicodedata
 from functools import cache
 
 # Besides digits and currency signs.
-SPOKEN_SIGNS = frozenset("&%@#+=§°±÷‰\N{MULTIPLICATION SIGN}")
+SPOKEN_SIGNS = frozenset("&%@#+=§°±÷‰℃℉№\N{MULTIPLICATION SIGN}")
 # Thai, Lao, Burmese, Khmer, kana and Han.
 UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from sternway.speech.characters import UNSPACED, is_spoken
 from sternway.speech.numerals import say_numbers
 from sternway.speech.vocabulary import SPACE, Heard, Vocabulary
-from sternway.speech.words import STYLING, Written
+from sternway.speech.words import Written, unstyled
 
 # A word's tokens. None is a wildcard, which takes whatever is said in its place.
 Spelling = list[int] | None
@@ -23,7 +23,7 @@ PLAIN_LETTERS = str.maketrans(
 def spoken_parts(word: str) -> list[str]:
     """The word without its punctuation, split where that stood: ill-disposed is said as two words."""
     kept = []
-    for character in unicodedata.normalize("NFC", STYLING.sub("", word)).translate(APOSTROPHES):
+    for character in unicodedata.normalize("NFC", unstyled(word)).translate(APOSTROPHES):
         category = unicodedata.category(character)
         if is_spoken(character) or character == "'" or category in ("Mn", "Mc", "Lm"):
             kept.append(character)

@@ -1,6 +1,5 @@
 """Subtitle files, read by pysubs2, and their markup in each format."""
 
-import html
 import re
 import warnings
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sternway.speech.errors import SpeechError, first_line, quoted, require
+from sternway.speech.words import unescaped
 
 # In the order in which they are tried. pysubs2's other formats look too much like plain transcripts.
 KINDS = ("vtt", "ass", "ttml", "sami", "srt")
@@ -46,7 +46,7 @@ class Subtitles:
             reached = tag.end()
         runs[-1] += text[reached:]
         # Many SubRip files are converted WebVTT, with its entities left in.
-        return [re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), run) for run in runs]
+        return list(map(unescaped, runs))
 
     def _substation_runs(self, event: Any) -> list[str]:
         pysubs2 = require("pysubs2", "reading subtitles")
@@ -73,10 +73,11 @@ def kind_of(text: str, name: str) -> str | None:
     guesses = (formats.get_format_class(kind).guess_format(text) for kind in KINDS)
     kind: str | None = next(filter(None, guesses), None)
     suffix = Path(name).suffix[1:].lower()
-    if kind == "srt" and TIMES_AND_WORDS.search(text) and suffix != "srt":
+    if kind == "srt" and suffix != "srt" and TIMES_AND_WORDS.search(text):
         return None
-    has_cues = re.search(r"^Dialogue:|\d *-->", text, re.MULTILINE)
-    return kind or (suffix if has_cues and suffix in ("srt", "vtt", *SUBSTATION) else None)
+    if kind is None and suffix in ("srt", "vtt", *SUBSTATION) and ("-->" in text or "\nDialogue:" in text):
+        return suffix
+    return kind
 
 
 def parse_subtitles(text: str, name: str) -> Subtitles | None:

@@ -31,8 +31,9 @@ def whisper_lines(content: str, name: str) -> str:
     texts = [segment.get("text") if isinstance(segment, dict) else None for segment in segments]
     if not all(isinstance(text, str) for text in texts):
         raise SpeechError(f"{name} is JSON, but not Whisper's: it needs segments that each have a text")
-    # JSON can hold halves of characters, which no output could.
-    return "\n".join(str(text).strip() or "-" for text in texts).encode(errors="replace").decode()
+    lines = "\n".join(str(text).strip() or "-" for text in texts)
+    # JSON can hold NULs and halves of characters, which no output could.
+    return TERMINAL_COLOUR.sub("", lines).replace("\0", "").encode(errors="replace").decode()
 
 
 class Text:

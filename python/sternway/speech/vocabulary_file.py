@@ -44,11 +44,12 @@ def parse_json(text: str, name: str, language: str | None) -> dict[int, str]:
         raise SpeechError(f"{name} must map each token to its class, as a Hugging Face vocab.json does")
     tokens: dict[int, str] = {}
     # Letters come first, since a special token that was added later may share the class of one.
-    for token, index in sorted(content.items(), key=lambda item: bool(SPECIAL.fullmatch(item[0]))):
-        if type(index) is not int or index < 0:
+    for token, value in sorted(content.items(), key=lambda item: bool(SPECIAL.fullmatch(item[0]))):
+        if not (whole := re.fullmatch(r"([0-9]{1,18})(\.0)?", str(value))):
             raise SpeechError(
-                f"{name} maps '{quoted(token)}' to {quoted(repr(index))}, but a class is an integer from 0"
+                f"{name} maps '{quoted(token)}' to {quoted(repr(value))}, but a class is an integer from 0"
             )
+        index = int(whole[1])
         if tokens.setdefault(index, token) != token and not SPECIAL.fullmatch(token):
             raise SpeechError(
                 f"{name} gives class {index} to both '{quoted(tokens[index])}' and '{quoted(token)}'"

@@ -1,5 +1,6 @@
 """The words of a text, as they were written."""
 
+import html
 import re
 import unicodedata
 from bisect import bisect_right
@@ -23,6 +24,7 @@ TAIL_CHARACTERS = 16
 TITLE = re.compile(r"\W*(mr|mrs|ms|dr|prof|st|[a-hj-z])\.", re.IGNORECASE)
 # Tags and signs that only style a word, as in HTML and Markdown.
 STYLING = re.compile(r"</?(?:[ibus]|em|strong|br|p)/?>|#{2,}|={2,}|^\+{2,}", re.IGNORECASE)
+ENTITY = re.compile(r"&#?\w{1,8};")
 BULLETS = ("#", "+", "=")
 
 
@@ -62,6 +64,15 @@ class Draft:
     ends: set[str] = field(default_factory=set)
 
 
+def unescaped(text: str) -> str:
+    """With HTML's entities resolved, but only those that end in a semicolon, so that R&D stays."""
+    return ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+
+
+def unstyled(word: str) -> str:
+    return unescaped(STYLING.sub("", word))
+
+
 def joined(words: Iterable[Written]) -> str:
     return "".join(word.shown if word.glued else f" {word.shown}" for word in words).removeprefix(" ")
 
@@ -75,6 +86,7 @@ def split_unspaced(part: str) -> list[str]:
 
 def parts_by_line(text: str) -> Iterator[list[tuple[str, bool, Aside | None]]]:
     """What stands between white space and the edges of asides, whether it is glued, and its aside."""
+    text = re.sub(r" {3,}", "  ", re.sub(r"\n\s*\n", "\n\n", text))
     asides = find_asides(text)
     edges = [edge for aside in asides for edge in (aside.start, aside.end)]
     start = 0
@@ -107,7 +119,7 @@ def split_words(text: str, cue: int = 0) -> list[Written]:
                 raise SpeechError(f"the word {quoted(part)} is too long: the limit is {LONGEST_WORD} letters")
             spaced = part if glued else f" {part}"
             is_bullet = len(drafts) == first and part in BULLETS
-            if any(map(is_spoken, STYLING.sub("", part))) and not is_bullet:
+            if any(map(is_spoken, unstyled(part))) and not is_bullet:
                 drafts.append(Draft(part, [*opening, spaced], (opening or [spaced])[0][0] != " ", aside))
                 opening = []
             elif opening or len(drafts) == first or unicodedata.category(part[0]) in ("Ps", "Pi"):
