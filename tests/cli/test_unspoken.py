@@ -68,6 +68,14 @@ def test_other_words_are_skipped_and_named(align, extra, place):
     assert edges == sorted(edges)
 
 
+@pytest.mark.parametrize("label", ["ANN: ", "ANN:\n", "0:07\n", "[laughs] "])
+def test_a_label_comes_up_with_its_speech(align, label):
+    said = "_GO|ON|" + "_" * 30 + "NOW_"
+    cues = srt.parse(align(said, f"Go on.\n{label}Now.", "-f", "srt").out)
+    expected = [(0.1, "Go on."), (3.7, f"{label.strip()} Now.")]
+    assert [(cue.start.total_seconds(), cue.content) for cue in cues] == expected
+
+
 def test_no_skips(align):
     assert len(spoken_times(align(SAID, text_with(" very", 1), "--no-skips"))) == 9
 

@@ -146,7 +146,7 @@ def check_file_flags(parser: Parser, options: argparse.Namespace) -> None:
         parser.error("TEXT is required, unless AUDIO is a folder")
     if options.save_emissions is not None and not options.save_emissions.endswith(".npy"):
         parser.error(f"--save-emissions {options.save_emissions} must end in .npy")
-    if [options.audio, options.text, options.vocabulary].count("-") > 1:
+    if [options.audio, options.text, options.vocabulary, options.hotwords].count("-") > 1:
         parser.error("only one input can be standard input")
 
 
@@ -190,6 +190,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     align.add_argument("text", metavar="TEXT", help=f"{text_help} (default: the same)").required = False
     align.add_argument("--no-gaps", action="store_true", help="the text is complete: skip no speech")
     align.add_argument("--no-skips", action="store_true", help="all is said: skip only labels and directions")
+    align.set_defaults(lm=None, hotwords=None)
     add_shared_flags(align, list(TIMED_FORMATS))
 
     transcribe = add_command("transcribe", "print what is said")
@@ -198,8 +199,14 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         "--beam-width",
         type=positive(int, 10_000),
         metavar="N",
-        help="search with a beam of N prefixes (default: greedy decoding)",
+        help="search with a beam of N prefixes (default: greedy, or 100 with --lm or --hotwords)",
     )
+    models = transcribe.add_mutually_exclusive_group()
+    models.add_argument(
+        "--lm", metavar="FILE", help="an n-gram model, as ARPA or KenLM's binary (default: the model's own)"
+    )
+    models.add_argument("--no-lm", action="store_true", help="do not use the model's own language model")
+    transcribe.add_argument("--hotwords", metavar="FILE", help="phrases to favour, one a line")
     transcribe.set_defaults(text=None)
     add_shared_flags(transcribe, ["txt", *TIMED_FORMATS])
 

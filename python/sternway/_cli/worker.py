@@ -4,6 +4,7 @@ import os
 from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from sternway import speech
 from sternway._cli.progress import Progress
@@ -11,6 +12,7 @@ from sternway.speech import output
 from sternway.speech.aligner import check_length
 from sternway.speech.emissions_file import description_of, emissions_files
 from sternway.speech.plot import check_plot, draw
+from sternway.speech.text_file import read_file
 
 
 @dataclass(frozen=True)
@@ -34,28 +36,34 @@ class Job:
         return [self.output, *saved]
 
 
+def make_listener(options: Namespace) -> speech.Aligner | speech.Transcriber:
+    model, device = options.model or speech.DEFAULT_MODEL, options.model_device or "cpu"
+    if options.command == "align":
+        return speech.Aligner(model, device=device, language=options.language)
+    hotwords = read_file(options.hotwords, options.encoding).splitlines() if options.hotwords else []
+    lm: str | Literal[False] | None = False if options.no_lm else options.lm
+    return speech.Transcriber(model, device=device, language=options.language, lm=lm, hotwords=hotwords)
+
+
 class Worker:
     def __init__(self, options: Namespace) -> None:
         self.options, self.progress = options, Progress(options.quiet)
         if options.quiet:
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-        kind = speech.Aligner if options.command == "align" else speech.Transcriber
-        self._listener = kind(
-            options.model or speech.DEFAULT_MODEL,
-            device=options.model_device or "cpu",
-            language=options.language,
-        )
+        self._listener = make_listener(options)
 
     def prepare(self) -> None:
-        """Loads what all recordings share."""
+        """Loads what all recordings share, so that a fault in it shows before any of them is heard."""
         if self.options.emissions is None:
-            _ = self._listener.model
+            vocabulary = self._listener.model.vocabulary
+            if isinstance(self._listener, speech.Transcriber):
+                self._listener.decoder_for(vocabulary)
 
     def run(self, job: Job) -> None:
         options = self.options
         # Whatever can be checked is checked before the model runs, which may take many minutes.
         text = None if job.text is None else speech.read_text(job.text, encoding=options.encoding)
-        shared = [name for name in (options.vocabulary, options.model) if name]
+        shared = [name for name in (options.vocabulary, options.model, options.lm, options.hotwords) if name]
         output.check(job.outputs + ([options.plot] if options.plot else []), job.inputs + shared)
         audio = None if job.audio is None else speech.Audio(job.audio, channel=options.channel)
         if audio and text:
@@ -63,6 +71,7 @@ class Worker:
         if audio and options.plot:
             check_plot(audio, options.plot_range)
 
+        self.prepare()
         emissions = self._emissions(job, audio)
         transcript = self._find_words(emissions, text)
 
@@ -79,9 +88,8 @@ class Worker:
         options = self.options
         if job.emissions is None:
             assert audio is not None
-            model = self._listener.model
             with self.progress.step("Listening") as report:
-                return model.listen(audio, report)
+                return self._listener.model.listen(audio, report)
         # Plain text has no times, so any rate will do.
         needs_no_rate = audio is None and options.format == "txt"
         return speech.load_emissions(

@@ -47,7 +47,7 @@ def with_unspoken(words: Sequence[Written], timed: Mapping[int, Word]) -> list[W
         line_ends = [
             at
             for at in range(max(run[0] - 1, 0), run[-1] + 1)
-            if words[at].ends_line or words[at].ends_sentence
+            if (words[at].ends_line or words[at].ends_sentence) and not words[at].is_heading
         ]
         for at in run:
             time = later if line_ends and at > line_ends[-1] else earlier

@@ -36,7 +36,7 @@ def break_merit(word: Word, following: Word) -> float:
     """How natural a break after `word` is, in units of the cost of one more cue."""
     written = word.written
     # A speaker's label stays with what follows it, and a footnote's mark with its word.
-    is_label = written.aside and not word.spoken and not written.ends_line
+    is_label = written.aside and not word.spoken and (written.is_heading or not written.ends_line)
     if is_label or (following.written.aside and following.written.glued):
         return -1
     by_text = max(1.5 * written.ends_sentence, 0.6 * written.ends_clause) + 0.3 * written.ends_line
@@ -91,7 +91,8 @@ def make_cues(transcript: Transcript) -> list[Cue]:
             for line in (words[first:second], words[second:stop])
             if line
         ]
-        cues.append(Cue(words[first].start, words[stop - 1].end, lines))
+        said = [word for word in words[first:stop] if word.spoken] or [words[first]]
+        cues.append(Cue(said[0].start, said[-1].end, lines))
         stop = first
     return held_for_reading(spread_silent(cues[::-1], transcript.duration), transcript.duration)
 

@@ -1,7 +1,5 @@
 """What the aligner and the transcriber share: a model that is loaded once."""
 
-from functools import cached_property
-
 from sternway.speech.audio import Audio
 from sternway.speech.emissions import Emissions
 from sternway.speech.inputs import FileName
@@ -18,11 +16,11 @@ class Listener:
     ) -> None:
         self._model, self._device, self.language = model, device, language
 
-    @cached_property
+    @property
     def model(self) -> Model:
-        if isinstance(self._model, Model):
-            return self._model
-        return Model(self._model, device=self._device, language=self.language)
+        if not isinstance(self._model, Model):
+            self._model = Model(self._model, device=self._device, language=self.language)
+        return self._model
 
     def _emissions(
         self, recording: Audio | Emissions | FileName, progress: Report

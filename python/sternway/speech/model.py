@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -99,17 +100,17 @@ class Model:
             scores, self.vocabulary, frame_rate, duration, audio.name, self._known_as, self.language
         )
 
-    def folder_with_lm(self) -> str | None:
+    def folder_with_lm(self) -> Path | None:
         """The model's local folder, if that has a `language_model` folder. One on the hub is downloaded."""
         if os.path.isdir(self.name):
-            return self.name if os.path.isdir(os.path.join(self.name, "language_model")) else None
+            return Path(self.name) if os.path.isdir(os.path.join(self.name, "language_model")) else None
         with model_errors(f"load the language model of {self.name}"):
             hub = require("huggingface_hub", "running a model")
             try:
                 hub.hf_hub_download(self.name, "language_model/attrs.json")
             except hub.errors.EntryNotFoundError:
                 return None
-            return str(hub.snapshot_download(self.name, allow_patterns=["alphabet.json", "language_model/*"]))
+            return Path(hub.snapshot_download(self.name, allow_patterns="language_model/*"))
 
     def _is_default(self) -> bool:
         head = self._network.state_dict().get("lm_head.weight")

@@ -60,7 +60,8 @@ def stage(name: str, content: Content, cleanup: ExitStack) -> tuple[Path, Path]:
 def check(outputs: Sequence[str], inputs: Sequence[str]) -> None:
     """Fails unless every output can be written and is no other file of this run."""
     read = [Path(name) for name in inputs if name != STANDARD_STREAM and os.path.exists(name)]
-    read += [file for folder in read if folder.is_dir() for file in folder.rglob("*")]
+    folders = [folder for path in read for folder in (path, path / "language_model") if folder.is_dir()]
+    read += [file for folder in folders for file in folder.glob("*")]
     for index, name in enumerate(outputs):
         if is_standard_output(name):
             continue

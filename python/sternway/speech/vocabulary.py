@@ -104,10 +104,10 @@ class Vocabulary:
                 held, spaced = [], False
         return units
 
-    def words_on(self, path: NDArray[np.integer]) -> list[Heard]:
+    def words_on(self, path: NDArray[np.integer], offset: int = 0) -> list[Heard]:
         """The words on a CTC path. Where a script or the vocabulary has no spaces, each unit is a word."""
         groups: list[list[Heard]] = []
-        for unit in self.units_on(path):
+        for unit in self.units_on(path, offset):
             before, after = groups[-1][-1].text[-1] if groups else " ", unit.text[0]
             if not groups or not unit.glued or may_break(before, after):
                 groups.append([unit])

@@ -18,6 +18,7 @@ LONGEST_UNSPACED = 12
 CLOSERS = r"""[\s"'”\u2019»)\]_*」』]*$"""
 SENTENCE_END = re.compile(r"[.!?…。\uff01\uff1f؟।]" + CLOSERS)
 CLAUSE_END = re.compile(r"[,;:—\u2013、\uff0c]" + CLOSERS)
+HEADING_END = re.compile(r"(?:[:\uff1a]|:[\d.,]+)\W*$")
 # How far from a word's end its last punctuation may stand.
 TAIL_CHARACTERS = 16
 # A name follows a title or an initial, so its full stop ends no sentence.
@@ -47,6 +48,11 @@ class Written:
     def ends_sentence(self) -> bool:
         tail = self.shown[-TAIL_CHARACTERS:]
         return bool(SENTENCE_END.search(tail)) and not TITLE.fullmatch(tail)
+
+    @property
+    def is_heading(self) -> bool:
+        """Whether it ends a speaker's label or a timestamp, which belong to the speech after them."""
+        return self.aside is not None and bool(HEADING_END.search(self.shown[-TAIL_CHARACTERS:]))
 
     @property
     def ends_clause(self) -> bool:
