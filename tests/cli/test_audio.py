@@ -146,7 +146,7 @@ def test_one_channel(tmp_path, channels):
 
 
 @pytest.mark.parametrize(
-    ("samples", "rate", "message"), [([0, np.nan] * 99, 8000, "NaN"), ([0.0, 0.0], 1, "only 1 samples")]
+    ("samples", "rate", "message"), [([0, np.nan] * 99, 8000, "NaN"), ([0.0, 0.0], 1, "rate of 1 Hz")]
 )
 def test_samples_that_cannot_be_used(tmp_path, samples, rate, message):
     soundfile.write(tmp_path / "a.wav", samples, rate, "FLOAT")

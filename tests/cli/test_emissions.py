@@ -138,6 +138,13 @@ def test_paddleocr_lists_neither_blank_nor_space(align, sternway, ending):
     assert sternway("align", "audio.wav", "text.txt", *EMISSIONS, "--vocabulary", "keys.txt").times() == TIMES
 
 
+def test_fairseq_lists_no_special_tokens(align, sternway):
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", *"|HELOYU"]
+    align(SAID, "Hello you", tokens=tokens)
+    Path("dict.txt").write_text("".join(f"{token} {900 - at}\n" for at, token in enumerate(tokens[4:])))
+    assert sternway("align", "audio.wav", "text.txt", *EMISSIONS, "--vocabulary", "dict.txt").times() == TIMES
+
+
 def test_a_vocabulary_for_each_language(rerun):
     by_class = {token: index for index, token in enumerate(LETTERS)}
     nested = {"eng": {"<pad>": 0}, "deu": by_class, "srp-script_latin": {}, "srp-script_cyrillic": {}}

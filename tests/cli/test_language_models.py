@@ -70,6 +70,13 @@ def test_unspaced_speech_stays_in_characters(sternway):
     assert len(sternway(*TRANSCRIBE, "--hotwords", "hot.txt", "-f", "json").times()) == 4
 
 
+def test_characters_in_bytes_are_not_lost(sternway):
+    said = ["▁caf", "<0xC3>", "<0xA9>"]
+    write_speech(said, ["<pad>", *said])
+    Path("hot.txt").write_text("caf")
+    assert "as bytes" in sternway(*TRANSCRIBE, "--hotwords", "hot.txt").refusal()
+
+
 def test_a_models_own_language_model(sternway):
     def hears_a_or_b(folder):
         network, *others = on_waveform(folder)

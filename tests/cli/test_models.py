@@ -142,6 +142,15 @@ def test_an_added_token_does_not_erase_a_letter(sternway):
     assert Model("model").vocabulary.tokens[:26] == list(string.ascii_lowercase)
 
 
+def test_the_channel_flag(sternway):
+    save(on_waveform, Path("model"))
+    samples = write_noise(1, 8000)
+    soundfile.write("call.wav", np.column_stack([samples[::-1], samples]), 8000, "FLOAT")
+    alone = sternway("transcribe", "audio.wav", "--model", "model").out
+    sides = [sternway("transcribe", "call.wav", "--model", "model", "--channel", side).out for side in (1, 2)]
+    assert sides[0] != sides[1] == alone
+
+
 def test_audio_shorter_than_a_frame(sternway):
     save(on_waveform, Path("model"))
     write_noise(0.005, 8000)

@@ -128,6 +128,7 @@ def test_another_format_keeps_the_cues_and_their_italics(retime):
 
 
 LINES = [" Hello there", " You and me", " Room 6"]
+PARAGRAPHS = "".join(f'<p begin="{at}s" end="{at + 1}s">{line}</p>' for at, line in enumerate(LINES))
 SEGMENTS = [{"start": 0, "end": 1, "text": line} for line in LINES]
 
 
@@ -137,12 +138,14 @@ SEGMENTS = [{"start": 0, "end": 1, "text": line} for line in LINES]
         ("a.vtt", VTT),
         ("a.ass", ASS),
         ("a.sbv", "".join(f"0:00:0{at}.000,0:00:0{at}.900\n{line}\n\n" for at, line in enumerate(LINES))),
+        ("a.xml", f'<tt xmlns="http://www.w3.org/ns/ttml"><body><div>{PARAGRAPHS}</div></body></tt>'),
+        ("a.smi", "<SAMI><BODY>" + "".join(f"<SYNC Start={at}000><P>{line}" for at, line in enumerate(LINES)) + "</BODY></SAMI>"),
         ("a.json", json.dumps({"text": "".join(LINES), "segments": SEGMENTS, "language": "en"})),
         ("a.txt", json.dumps(SEGMENTS, indent=2)),
         ("a.json", json.dumps({"transcription": SEGMENTS})),
         ("a.json", json.dumps({"text": "".join(LINES)})),
     ],
-    ids=["vtt", "ass", "sbv", "whisper", "segments", "whisper.cpp", "text"],
+    ids=["vtt", "ass", "sbv", "ttml", "sami", "whisper", "segments", "whisper.cpp", "text"],
 )
 def test_only_the_words_are_aligned(retime, name, content):
     assert retime(name, content).json() == retime("plain.txt", "\n".join(LINES)).json()

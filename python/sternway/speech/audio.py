@@ -17,7 +17,7 @@ from sternway.speech.progress import Report, ignore
 
 Samples = NDArray[np.float32]
 BLOCK_SAMPLES = 1 << 16
-LOWEST_RATE = 1000
+LOWEST_RATE, HIGHEST_RATE = 1000, 1_000_000
 # Channels that correlate below this are one signal with its polarity reversed.
 INVERTED_CORRELATION = -0.3
 # A jump in the timestamps between these lengths is silence. Less is their rounding, and more is damage.
@@ -92,8 +92,8 @@ class Audio:
                 if silence or form != (frame.format.name, frame.layout.name, frame.rate):
                     yield from map(self._mono, resampler.resample(None))
                     yield np.zeros(round(silence * rate), np.float32)
-                    if frame.rate < LOWEST_RATE:
-                        raise SpeechError(f"{self.name} has only {frame.rate} samples per second")
+                    if not LOWEST_RATE <= frame.rate <= HIGHEST_RATE:
+                        raise SpeechError(f"{self.name} has a rate of {frame.rate} Hz, not 1 kHz to 1 MHz")
                     resampler = av.AudioResampler("flt", rate=rate, frame_size=BLOCK_SAMPLES)
                     form = (frame.format.name, frame.layout.name, frame.rate)
                 frame.pts = None
