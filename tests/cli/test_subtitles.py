@@ -139,7 +139,12 @@ SEGMENTS = [{"start": 0, "end": 1, "text": line} for line in LINES]
         ("a.ass", ASS),
         ("a.sbv", "".join(f"0:00:0{at}.000,0:00:0{at}.900\n{line}\n\n" for at, line in enumerate(LINES))),
         ("a.xml", f'<tt xmlns="http://www.w3.org/ns/ttml"><body><div>{PARAGRAPHS}</div></body></tt>'),
-        ("a.smi", "<SAMI><BODY>" + "".join(f"<SYNC Start={at}000><P>{line}" for at, line in enumerate(LINES)) + "</BODY></SAMI>"),
+        (
+            "a.smi",
+            "<SAMI><BODY>"
+            + "".join(f"<SYNC Start={at}000><P>{line}" for at, line in enumerate(LINES))
+            + "</BODY></SAMI>",
+        ),
         ("a.json", json.dumps({"text": "".join(LINES), "segments": SEGMENTS, "language": "en"})),
         ("a.txt", json.dumps(SEGMENTS, indent=2)),
         ("a.json", json.dumps({"transcription": SEGMENTS})),

@@ -54,7 +54,9 @@ def decode_words(
     vocabulary = emissions.vocabulary
     heard_pieces = (vocabulary.pieces[token] for token in np.unique(emissions.greedy))
     if any(piece.decode(errors="ignore").encode() != piece for piece in heard_pieces):
-        raise SpeechError("the model spells characters as bytes, so it can use no language model or hot words")
+        raise SpeechError(
+            "the model spells characters as bytes, so it can use no language model or hot words"
+        )
     if beam_width is None:
         transcripts = decoder.decode(emissions.log_probs, progress=progress)
     else:
