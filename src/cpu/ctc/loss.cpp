@@ -1,10 +1,10 @@
-// The CTC kernels, which share a batch out among threads. `ctc_loss` and `ctc_loss_and_grad` give each
-// sequence to sequence.cpp, and `ctc_loss_grad` scales a gradient that was saved.
-#include <numeric>
+// The CTC kernels, which share a batch out among threads. `ctc_loss` and `ctc_loss_and_grad` give short
+// sequences to groups.cpp and the rest to sequence.cpp, and `ctc_loss_grad` scales a gradient that was saved.
 #include <tuple>
 
 #include "base/interrupt.h"
 #include "cpu/copy/copy.h"
+#include "cpu/ctc/groups.h"
 #include "cpu/ctc/loops/table.h"
 #include "cpu/ctc/sequence.h"
 #include "cpu/float_mode.h"
@@ -30,36 +30,30 @@ int64_t nanoseconds_for(const CtcSequence<T>& sequence) {
          nanoseconds_for_rows(sequence.frames, sequence.classes);
 }
 
+/// The tasks that are left, longest first, so that threads finish together. Among equals, threads get
+/// separate ranges of the batch, since neighbouring sequences share cache lines of a time-major gradient.
 template <class T>
-struct Task {
-  CtcSequence<T> sequence;
-  double loss;
-};
-
-/// Orders the sequences longest first, so that threads finish together. Among equals, threads get separate
-/// ranges of the batch, since neighbouring sequences share cache lines of a time-major gradient.
-template <class T>
-const int64_t* working_order(std::span<const Task<T>> tasks, const Context& context, Scratch& scratch) {
-  auto* const order = scratch.take<int64_t>(std::ssize(tasks));
-  std::iota(order, order + tasks.size(), 0);
-  const int threads = context.executor->concurrency();
-  if (threads <= 1) return order;
-  const auto key = [&, range = ceil_div(std::ssize(tasks), threads)](int64_t index) {
-    const CtcSequence<T>& sequence = tasks[static_cast<std::size_t>(index)].sequence;
-    return std::tuple(-nanoseconds_for(sequence), index % range, index);
+std::span<CtcTask<T>*> working_order(std::span<CtcTask<T>> tasks, int threads, Scratch& scratch) {
+  auto* const order = scratch.take<CtcTask<T>*>(std::ssize(tasks));
+  auto* end = order;
+  for (CtcTask<T>& task : tasks)
+    if (!task.solved) *end++ = &task;
+  if (threads <= 1) return {order, end};
+  const auto key = [&, range = ceil_div(std::ssize(tasks), threads)](const CtcTask<T>* task) {
+    return std::tuple(-nanoseconds_for(task->sequence), (task - tasks.data()) % range, task);
   };
-  std::sort(order, order + tasks.size(), [&](int64_t a, int64_t b) { return key(a) < key(b); });
-  return order;
+  std::sort(order, end, [&](const CtcTask<T>* a, const CtcTask<T>* b) { return key(a) < key(b); });
+  return {order, end};
 }
 
 /// Whether a small batch ends sooner a sequence at a time, with all threads on the rows of each.
 template <class T>
-bool gains_from_sharing_rows(std::span<const Task<T>> tasks, int threads) {
+bool gains_from_sharing_rows(std::span<CtcTask<T>*> tasks, int threads) {
   if (std::ssize(tasks) >= threads) return false;
   int64_t longest = 0;
   int64_t shared = 0;
-  for (const Task<T>& task : tasks) {
-    const CtcSequence<T>& sequence = task.sequence;
+  for (const CtcTask<T>* task : tasks) {
+    const CtcSequence<T>& sequence = task->sequence;
     longest = std::max(longest, nanoseconds_for(sequence));
     shared += nanoseconds_for_lattice(sequence.frames, sequence.label_count) + kInlineNanoseconds +
               nanoseconds_for_rows(sequence.frames, sequence.classes) / threads;
@@ -68,8 +62,30 @@ bool gains_from_sharing_rows(std::span<const Task<T>> tasks, int threads) {
   return 5 * shared < 4 * longest;
 }
 
+/// Solves the tasks that no group has, one by one.
 template <class T>
-void write_losses(const View& loss, const CtcOptions& options, std::span<const Task<T>> tasks) {
+void solve_singly(std::span<CtcTask<T>> tasks, const CtcOptions& options, const Context& context) {
+  Scratch scratch(context);
+  const int threads = context.executor->concurrency();
+  const std::span order = working_order(tasks, threads, scratch);
+  if (order.empty()) return;
+  Work work{.items = std::ssize(order), .flush_subnormals = true};
+  const bool shares_rows = gains_from_sharing_rows(order, threads);
+  for (CtcTask<T>* task : order) {
+    if (shares_rows) task->sequence.row_threads = &context;
+    work.nanoseconds_each += nanoseconds_for(task->sequence) / work.items;
+    work.scratch_bytes = std::max(work.scratch_bytes, task->sequence.scratch_bytes(options));
+  }
+  if (shares_rows) work.nanoseconds_each = 0;  // keeps the sequences on this thread
+  parallel_for(context, work, [&](int64_t item, std::byte* memory) {
+    CtcTask<T>& task = *order[static_cast<std::size_t>(item)];
+    task.loss = task.sequence.solve(options, memory);
+    task.sequence.clear_padding();
+  });
+}
+
+template <class T>
+void write_losses(const View& loss, const CtcOptions& options, std::span<const CtcTask<T>> tasks) {
   using C = Compute<T>;
   double sum = 0;
   for (std::size_t index = 0; index < tasks.size(); ++index) {
@@ -95,8 +111,7 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
   const bool weighted = grad != nullptr && call.inputs[4].defined;
 
   Scratch scratch(call.context);
-  const std::span tasks(scratch.take<Task<T>>(frames.batch), static_cast<std::size_t>(frames.batch));
-  Work work{.items = frames.batch, .flush_subnormals = true};
+  const std::span tasks(scratch.take<CtcTask<T>>(frames.batch), static_cast<std::size_t>(frames.batch));
   for (int64_t index = 0, before = 0; index < frames.batch; before += targets.length(index++)) {
     const int64_t length = frames.length(index, input_lengths);
     const int64_t labels = targets.length(index);
@@ -109,28 +124,16 @@ void solve_batch(const KernelCall& call, const View& scores, const View* grad) {
                              .to_next_scores = frames.start(next) - frames.start(index),
                              .to_next_grad = grads.start(next) - grads.start(index),
                              .frames = length,
+                             .padded_frames = frames.capacity(index),
                              .classes = frames.classes,
                              .labels = targets.labels_of(index, before),
                              .label_count = labels,
                              .grad_scale = upstream * gradient_weight(options, frames.batch, length, labels),
                              .streams = streams};
-    work.nanoseconds_each += nanoseconds_for(tasks[index].sequence) / frames.batch;
+    tasks[index].solved = false;
   }
-
-  const bool shares_rows = gains_from_sharing_rows<T>(tasks, call.context.executor->concurrency());
-  if (shares_rows) work.nanoseconds_each = 0;  // keeps the sequences on this thread
-  for (Task<T>& task : tasks) {
-    if (shares_rows) task.sequence.row_threads = &call.context;
-    work.scratch_bytes = std::max(work.scratch_bytes, task.sequence.scratch_bytes(options));
-  }
-
-  const int64_t* const order = working_order<T>(tasks, call.context, scratch);
-  parallel_for(call.context, work, [&](int64_t item, std::byte* memory) {
-    const int64_t index = order[item];
-    const CtcSequence<T>& sequence = tasks[index].sequence;
-    tasks[index].loss = sequence.solve(options, memory);
-    if (grad != nullptr) sequence.fill_gradient(sequence.frames, frames.capacity(index), 0);  // padding
-  });
+  if constexpr (!std::is_same_v<T, double>) solve_in_groups(tasks, options, call.context);
+  solve_singly(tasks, options, call.context);
   write_losses<T>(call.outputs[0], options, tasks);
 }
 

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "cpu/ctc/exact.h"
+#include "cpu/ctc/masks.h"
 #include "cpu/ctc/whole_rows.h"
 
 namespace sternway::cpu {
@@ -74,6 +75,7 @@ class Solver {
       backward_pass();
       return log_normaliser() - log_of(total);
     }
+    if (const std::optional<double> loss = solve_with_masks_moved()) return *loss;
     return has_unmasked_path() ? solve_exactly() : loss_without_path();
   }
 
@@ -140,6 +142,7 @@ class Solver {
         .class_of_slot = rows_ ? memory_.class_of_slot : nullptr,
         .exps = memory_.keeps_exps ? memory_.exps + frame * memory_.exps_stride : nullptr,
         .exps_stride = memory_.exps_stride,
+        .mask_shift = mask_shift_ ? &*mask_shift_ : nullptr,
         .shifts = memory_.shifts + frame,
         .sums = memory_.sums + frame};
     if (route_->emit(tile, scores)) return true;
@@ -198,8 +201,35 @@ class Solver {
     return difference + log_of_product(memory_.row_sums, in_.frames);
   }
 
+  double value_of(const T& score) const {
+    if constexpr (kIsHalf<T>) {
+      return loops_.to_double(&score);
+    } else {
+      return score;
+    }
+  }
+
   const T* score_of(int64_t frame, std::size_t slot) const {
     return score_row(frame) + (memory_.all_classes ? slot : memory_.class_of_slot[slot]);
+  }
+
+  /// The exponent route once more, as masks.h describes. Empty if that cannot hold the sequence either.
+  std::optional<double> solve_with_masks_moved() {
+    MaskSurvey survey;
+    for (int64_t frame = 0; frame < in_.frames; ++frame) {
+      interrupts_.add(memory_.lattice.slots);
+      for (int slot = 0; slot < memory_.lattice.slots; ++slot) survey.add(value_of(*score_of(frame, slot)));
+      survey.end_frame();
+    }
+    const std::optional<MaskShift> shift = mask_shift_ = survey.shift();
+    if (!shift) return {};
+    start_route(false);
+    forward_pass();
+    const TotalWeight total = route_->start_backward();
+    if (!clears_floors(total.exponent, in_.frames)) return {};
+    backward_pass();
+    const std::span<const C> shifts(memory_.shifts, static_cast<std::size_t>(in_.frames));
+    return log_normaliser() - survey.restored(*shift, log_of(total), shifts);
   }
 
   /// Whether some path spells the target without a score of -inf.
@@ -214,7 +244,7 @@ class Solver {
   double solve_exactly() {
     ExactLattice<C> exact(memory_.lattice, [this](int64_t frame, std::span<double> scores) {
       for (std::size_t slot = 0; slot < scores.size(); ++slot)
-        scores[slot] = loops_.to_double(score_of(frame, slot));
+        scores[slot] = value_of(*score_of(frame, slot));
     });
     backward_pass(&exact);
     const double normaliser = log_normaliser();
@@ -233,6 +263,7 @@ class Solver {
   bool by_ratios_ = false;
   /// The exponent route has taken a finite score below `kDeepestScore` for -inf.
   bool met_deep_score_ = false;
+  std::optional<MaskShift> mask_shift_;
   /// Empty if every class has a slot.
   std::optional<WholeRows<T>> rows_;
   InterruptMeter interrupts_;

@@ -56,6 +56,10 @@ struct CtcSequence {
     }
   }
 
+  void clear_padding() const {
+    if (grad != nullptr) fill_gradient(frames, padded_frames, 0);
+  }
+
   /// The prefetch distance for a loop that moves by `stride` a frame: two tiles on. That would miss much of a
   /// short sequence, which prefetches the next sequence instead.
   int64_t ahead(int64_t lanes, int64_t stride, int64_t to_next_sequence) const {
@@ -71,6 +75,8 @@ struct CtcSequence {
   int64_t to_next_scores;
   int64_t to_next_grad;
   int64_t frames;
+  /// The gradient's rows, of which those past `frames` are zero.
+  int64_t padded_frames;
   int64_t classes;
   Integers labels;
   int64_t label_count;

@@ -58,7 +58,7 @@ STERNWAY_INLINE void exponentiate(Weights<C>* slots, Vector<C> shift, Vector<C>&
 /// The exponent route's emissions: `exponentiate` for all slots, shifted by each frame's best score, or by 0
 /// if that is -inf. Returns false if it marked a lane as deep.
 template <class C>
-bool exponentiate_slots(Weights<C>* slots, int count, C* shifts, C* sums) {
+bool exponentiate_slots(Weights<C>* slots, int count, const MaskShift* mask_shift, C* shifts, C* sums) {
   using V = Vector<C>;
   constexpr int kTogether = 4;
   V best[2] = {slots[0].mantissa, slots[count - 1].mantissa};
@@ -68,13 +68,21 @@ bool exponentiate_slots(Weights<C>* slots, int count, C* shifts, C* sums) {
   }
   V shift = max(best[0], best[1]);
   shift = keep(shift > -kInfinity<C>, shift);
+  store_bits(shifts, shift);
+  if (mask_shift != nullptr) {
+    const auto moved = [from = static_cast<C>(mask_shift->from),
+                        to = static_cast<C>(mask_shift->to)](V score) {
+      return score < static_cast<C>(kHighestMask) ? (score - from) + to : score;
+    };
+    shift = moved(shift);
+    for (int slot = 0; slot < count; ++slot) slots[slot].mantissa = moved(slots[slot].mantissa);
+  }
   V sum{};
   IntsOf<V> deep{};
   int slot = 0;
   for (; slot + kTogether <= count; slot += kTogether)
     exponentiate<kTogether>(slots + slot, shift, sum, deep);
   for (; slot < count; ++slot) exponentiate<1>(slots + slot, shift, sum, deep);
-  store_bits(shifts, shift);
   store_bits(sums, sum);
   return all_lanes(deep == 0);
 }

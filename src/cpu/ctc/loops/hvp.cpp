@@ -187,6 +187,7 @@ class HvpLattice {
                           .class_of_slot = rows_.class_of_slot,
                           .exps = nullptr,
                           .exps_stride = 0,
+                          .mask_shift = nullptr,
                           .shifts = shifts,
                           .sums = sums};
     };

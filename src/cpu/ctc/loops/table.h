@@ -65,6 +65,15 @@ struct TotalWeight {
   std::int64_t exponent;
 };
 
+/// A finite score below this is a mask, such as -1e9.
+inline constexpr double kHighestMask = kDeepestScore / 2;
+
+/// Moves masks into the exponent route's range: a mask becomes (mask - from) + to. See ../masks.h.
+struct MaskShift {
+  double from;
+  double to;
+};
+
 /// The scores that a tile's emissions are made from.
 template <class T>
 struct ScoreTile {
@@ -76,6 +85,8 @@ struct ScoreTile {
   /// If not null, the ratio route takes the tile's kept `RowTile::exps`, and leaves the outputs below alone.
   const Compute<T>* exps;
   std::int64_t exps_stride;
+  /// If not null, the exponent route applies it to the scores, though `shifts` are as they were.
+  const MaskShift* mask_shift;
   /// Out, by frame: the score that the emissions are relative to, and their sum over the slots.
   Compute<T>* shifts;
   Compute<T>* sums;

@@ -120,7 +120,7 @@ struct Tiles {
         tile.class_of_slot == nullptr ? load_all_classes<Slot> : load_target_classes<Slot>;
     load_scores(tile, frames, shape.slots, slots);
     if constexpr (std::is_same_v<Slot, W>) {
-      return exponentiate_slots(slots, shape.slots, tile.shifts, tile.sums);
+      return exponentiate_slots(slots, shape.slots, tile.mask_shift, tile.shifts, tile.sums);
     } else {
       return take_ratios(slots, shape.slots, shape.blank_slot, tile.shifts, tile.sums);
     }
