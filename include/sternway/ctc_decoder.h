@@ -62,7 +62,8 @@ class Hotwords {
 ///
 ///   the log of the probability of all its paths;
 ///   alpha * ln P(word | the words before) + beta for each word, if there is a model;
-///   alpha * ln(10) * unk_score_offset * max(1, characters / 6) for each word that the model lacks;
+///   alpha * ln(10) * unk_score_offset * characters / 10 for each word that the model lacks, where a hot or
+///     allowed word counts at most 4 characters, and a unit of one character counts 10;
 ///   the weight of each hot phrase that it contains.
 struct SearchOptions {
   double alpha = 0.5;

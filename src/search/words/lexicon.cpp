@@ -8,6 +8,9 @@ namespace {
 /// ARPA files write log10(0) as -99.
 constexpr float kImpossible = -99;
 
+/// One word in a thousand.
+constexpr float kAssumedUnknown = -3;
+
 bool is_marker(std::string_view word) { return word == "<unk>" || word == "<s>" || word == "</s>"; }
 
 }  // namespace
@@ -27,6 +30,7 @@ Lexicon::Lexicon(const Spelling& spelling, const NgramTable* model, const Decode
     }
     unknown_score_ = model->unigram_score(kUnknownWord);
     replaces_unknown_ = unknown_score_ <= kImpossible;
+    if (replaces_unknown_) unknown_score_ = kAssumedUnknown;
   }
   index(words, model);
 
@@ -58,20 +62,12 @@ Lexicon::Words Lexicon::look_up(const std::vector<std::string>& listed, const Sp
 }
 
 void Lexicon::index(const Words& words, const NgramTable* model) {
-  std::vector<float> scores;
-  scores.reserve(words.ids.size());
-  for (const WordId id : words.ids) scores.push_back(model != nullptr ? model->unigram_score(id) : 0);
-  if (replaces_unknown_ && !scores.empty() && unknown_score_ <= kImpossible) {
-    unknown_score_ = 0;
-    for (const float score : scores) {
-      if (score > kImpossible) unknown_score_ = std::min(unknown_score_, score);
-    }
-  }
-
   trie_ = ByteTrie(words.keys);
   nodes_.assign(trie_.size(), {.best_below = -HUGE_VALF});
-  for (std::size_t i = 0; i < scores.size(); ++i) {
-    const float score = words.ids[i] == kUnknownWord ? unknown_score_ : std::max(scores[i], kImpossible);
+  for (std::size_t i = 0; i < words.ids.size(); ++i) {
+    const float score = words.ids[i] == kUnknownWord
+                            ? unknown_score_
+                            : std::max(model->unigram_score(words.ids[i]), kImpossible);
     Node& node = nodes_[trie_.node_of_key(i)];
     if (score > node.best_below) node = {.word = words.ids[i], .best_below = score};
   }

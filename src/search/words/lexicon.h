@@ -31,7 +31,7 @@ class Lexicon {
   /// The log10 unigram probability of `<unk>`.
   float unknown_score() const { return unknown_score_; }
   /// The model rules `<unk>` out, which would make any error better than one unknown word. `unknown_score` is
-  /// then that of its rarest word.
+  /// then a typical rate of unknown words.
   bool replaces_unknown() const { return replaces_unknown_; }
 
  private:

@@ -5,10 +5,14 @@
 namespace sternway::search {
 namespace {
 
-/// An unknown word of up to this many characters pays `unk_score_offset` once, and a longer one in
-/// proportion. At a fixed price, a thorough search would run known words into an unknown neighbour to get
-/// them for free.
-constexpr double kTypicalCharacters = 6;
+/// An unknown word pays for its spelling: `unk_score_offset` for each so many characters. The default offset
+/// makes that one chance in ten for each, about what a letter of a new English word has. At a fixed price, a
+/// thorough search would run known words into an unknown neighbour to get them for free.
+constexpr double kCharactersPerOffset = 10;
+
+/// The most characters that a hot or allowed word pays for. Its spelling is given, so it should cost about
+/// what a rare word of the model does. With none, a long list of hot words would fire on common words.
+constexpr int kListedCharacters = 4;
 
 }  // namespace
 
@@ -19,7 +23,8 @@ TextScorer::TextScorer(const Language& language, std::shared_ptr<const HotwordGr
       contexts_(language),
       model_weight_(language.model ? options.alpha * std::numbers::ln10 : 0),
       word_bonus_(language.model ? options.beta : 0),
-      unknown_offset_(options.unk_score_offset),
+      penalty_per_character_(options.unk_score_offset /
+                             (language.spelling.unit() == TextUnit::word ? kCharactersPerOffset : 1)),
       scores_boundary_(options.score_boundary && language.model) {}
 
 TextState TextScorer::start(std::string_view context) {
@@ -38,8 +43,8 @@ WordId TextScorer::find_marker(std::string_view marker) const {
   return scores_boundary_ ? language_.model->find_word(marker) : kUnknownWord;
 }
 
-double TextScorer::unknown_penalty(int characters) const {
-  return unknown_offset_ * std::max(1.0, characters * (1 / kTypicalCharacters));
+double TextScorer::unknown_penalty(int characters, bool is_listed) const {
+  return penalty_per_character_ * (is_listed ? std::min(characters, kListedCharacters) : characters);
 }
 
 bool TextScorer::append(TextState& text, std::int32_t label) {
@@ -67,12 +72,9 @@ bool TextScorer::extend_word(TextState& text, const Piece& piece) const {
     text.advance = hot.advance;
     is_favoured = hot.is_favoured;
   }
-  double best = lexicon.unknown_score();
-  if (text.word_node != kOffTrie) {
-    best = lexicon.best_below(text.word_node);
-  } else if (!is_favoured) {
-    best += unknown_penalty(text.characters);
-  }
+  const double best = text.word_node != kOffTrie
+                          ? lexicon.best_below(text.word_node)
+                          : lexicon.unknown_score() + unknown_penalty(text.characters, is_favoured);
   text.outlook = static_cast<float>(model_weight_ * best + word_bonus_);
   return true;
 }
@@ -90,9 +92,9 @@ bool TextScorer::end_word(TextState& text) {
     text.advance = hot.advance;
     is_favoured = hot.is_favoured;
   }
-  const auto [log10_probability, next] =
-      contexts_.follow(text.context, word != kNoWord ? word : kUnknownWord);
-  const double penalty = word == kNoWord && !is_favoured ? unknown_penalty(text.characters) : 0;
+  const bool is_known = word != kNoWord && word != kUnknownWord;
+  const auto [log10_probability, next] = contexts_.follow(text.context, is_known ? word : kUnknownWord);
+  const double penalty = is_known ? 0 : unknown_penalty(text.characters, is_favoured || word == kUnknownWord);
   text.score += model_weight_ * (log10_probability + penalty) + word_bonus_;
   text.outlook = 0;
   text.context = next;

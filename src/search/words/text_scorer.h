@@ -58,7 +58,7 @@ class TextScorer {
   bool end_word(TextState& text);
   bool add_space(TextState& text);
   /// The log10 probability that an unknown word pays beyond that of `<unk>`.
-  double unknown_penalty(int characters) const;
+  double unknown_penalty(int characters, bool is_listed) const;
   WordId find_marker(std::string_view marker) const;
 
   const Language& language_;
@@ -67,7 +67,7 @@ class TextScorer {
   /// The factor of log10 probabilities, and the bonus for a word. Both are 0 without a model.
   double model_weight_;
   double word_bonus_;
-  double unknown_offset_;
+  double penalty_per_character_;
   bool scores_boundary_;
 };
 

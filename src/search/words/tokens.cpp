@@ -10,7 +10,7 @@ void TranscriptBuilder::add(const Token& token) {
       if (word_.text.empty()) word_.start = token.start;
       word_.text += piece.text;
       word_.end = token.end;
-      word_.confidence = std::min<double>(word_.confidence, token.peak);
+      word_.confidence = std::min(word_.confidence, token.peak);
     }
     if (piece.ending != Piece::Ending::none) end_word();
     if (piece.ending == Piece::Ending::space) word_follows_space_ = true;

@@ -14,7 +14,7 @@ struct Token {
   std::int64_t end;
   std::int32_t label;
   /// Its highest log-probability in them.
-  float peak;
+  double peak;
 };
 
 /// Joins tokens into words.

@@ -26,7 +26,7 @@ WordSearch::WordSearch(std::shared_ptr<const Language> language, std::shared_ptr
       token_min_logp_(options.token_min_logp),
       prunes_history_(options.prune_history.value_or(n_best_ == 1 && std::isfinite(threshold_))),
       max_delay_(options.max_delay),
-      beam_{{.text = scorer_.start(options.context), .last = blank_}},
+      beam_{Hypothesis(scorer_.start(options.context), blank_)},
       settled_(language_->spelling),
       labels_(std::min(language_->spelling.classes(), kItemsPerStep)) {}
 
@@ -74,39 +74,41 @@ void WordSearch::list_classes(const FrameReader& reader, int64_t row, double log
 }
 
 void WordSearch::offer(ScoredClass offered) {
-  const auto [score, label] = offered;
-  int32_t source = -1;
   for (const Hypothesis& hypothesis : beam_) {
-    ++source;
-    if (!(hypothesis.estimate() + score >= floor_)) continue;
-    Candidate candidate{.text = hypothesis.text,
-                        .acoustic = hypothesis.acoustic + score,
-                        .best_path = hypothesis.best_path + score,
-                        .last = label,
-                        .source = source,
-                        .score = score};
-    const bool starts_token = label != blank_ && label != hypothesis.last;
-    if (starts_token && !(scorer_.append(candidate.text, label) && candidate.estimate() >= floor_)) continue;
-    add_candidate(candidate);
+    if (!(hypothesis.estimate() + offered.score >= floor_)) continue;
+    Candidate& candidate = propose(hypothesis, offered);
+    const bool starts_token = offered.label != blank_ && offered.label != hypothesis.last;
+    if (!starts_token || (scorer_.append(candidate.text, offered.label) && candidate.estimate() >= floor_)) {
+      accept_proposal();
+    } else {
+      candidates_.pop_back();
+    }
   }
 }
 
-inline void WordSearch::add_candidate(const Candidate& candidate) {
-  const auto fresh = static_cast<int32_t>(candidates_.size());
+inline WordSearch::Candidate& WordSearch::propose(const Hypothesis& hypothesis, ScoredClass offered) {
+  return candidates_.emplace_back(hypothesis, static_cast<int32_t>(&hypothesis - beam_.data()), offered);
+}
+
+[[gnu::always_inline]] inline void WordSearch::accept_proposal() {
+  const Candidate& candidate = candidates_.back();
+  // An advance may be taken back, so it may use up only half of the margin of the hypotheses without one.
+  const double excess = std::max(candidate.text.advance - threshold_ / 2, 0.0);
+  floor_ = std::max(floor_, candidate.estimate() - excess - threshold_);
+
+  const auto fresh = static_cast<int32_t>(candidates_.size() - 1);
   const int32_t index = candidate_indices_.find_or_add(mix(candidate.text.hash, candidate.last), fresh);
   if (index == fresh) {
-    candidates_.push_back(candidate);
     if (candidates_.size() >= next_tightening_) tighten_floor();
-  } else {
-    Candidate& same = candidates_[index];
-    same.acoustic = log_add(same.acoustic, candidate.acoustic);
-    if (candidate.best_path > same.best_path) {
-      same.best_path = candidate.best_path;
-      same.source = candidate.source;
-    }
+    return;
   }
-  // An advance may be taken back, so it must not push out the hypotheses that would then be the best.
-  floor_ = std::max(floor_, candidate.estimate() - candidate.text.advance - threshold_);
+  Candidate& same = candidates_[index];
+  same.acoustic = log_add(same.acoustic, candidate.acoustic);
+  if (candidate.best_path > same.best_path) {
+    same.best_path = candidate.best_path;
+    same.source = candidate.source;
+  }
+  candidates_.pop_back();
 }
 
 void WordSearch::tighten_floor() {
@@ -147,13 +149,7 @@ void WordSearch::adopt_survivors() {
   for (const int32_t index : survivors_) {
     const Candidate& candidate = candidates_[index];
     Hypothesis& source = beam_[candidate.source];
-    Hypothesis next{.text = candidate.text,
-                    .acoustic = candidate.acoustic,
-                    .best_path = candidate.best_path,
-                    .last = candidate.last,
-                    .path = source.path,
-                    .token_start = frames_,
-                    .token_peak = static_cast<float>(std::max(candidate.score, -1e30))};
+    Hypothesis& next = next_beam_.emplace_back(candidate, source.path, frames_);
     if (candidate.last == source.last) {
       next.token_start = source.token_start;
       next.token_peak = std::max(next.token_peak, source.token_peak);
@@ -164,7 +160,6 @@ void WordSearch::adopt_survivors() {
       next.path = source.ended_path;
     }
     top_estimate_ = std::max(top_estimate_, next.estimate());
-    next_beam_.push_back(next);
   }
   beam_.swap(next_beam_);
 }
@@ -228,21 +223,13 @@ std::vector<Transcript> WordSearch::results() {
   candidate_indices_.clear();
   floor_ = kLowestFloor;
   next_tightening_ = SIZE_MAX;
-  const auto as_candidate = [this](const Hypothesis& hypothesis) {
-    return Candidate{.text = hypothesis.text,
-                     .acoustic = hypothesis.acoustic,
-                     .best_path = hypothesis.best_path,
-                     .last = blank_,
-                     .source = static_cast<int32_t>(&hypothesis - beam_.data()),
-                     .score = 0};
-  };
+  const ScoredClass end{.score = 0, .label = blank_};
   for (const Hypothesis& hypothesis : beam_) {
-    Candidate candidate = as_candidate(hypothesis);
-    if (scorer_.finish(candidate.text)) add_candidate(candidate);
+    scorer_.finish(propose(hypothesis, end).text) ? accept_proposal() : candidates_.pop_back();
   }
   // If the frames end in the middle of an allowed word everywhere, that word is left out.
   const bool is_cut_off = candidates_.empty();
-  if (is_cut_off) scorer_.end_sentence(candidates_.emplace_back(as_candidate(best())).text);
+  if (is_cut_off) scorer_.end_sentence(propose(best(), end).text);
   std::ranges::stable_sort(candidates_, std::greater(), &Candidate::estimate);
 
   std::vector<Transcript> results;

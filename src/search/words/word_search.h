@@ -41,47 +41,61 @@ class WordSearch {
   std::vector<Transcript> results();
 
  private:
-  struct Hypothesis {
+  struct ScoredClass {
+    double score;
+    int32_t label;
+  };
+
+  /// The paths that spell a text and end in a class.
+  struct Paths {
     TextState text;
-    /// The log-probability of all its paths, and of the best one, which the tokens describe.
+    /// The log-probability of them all, and of the best one.
     double acoustic = 0;
     double best_path = 0;
-    /// The class of the last frame. Unless that is the blank, the hypothesis is in the middle of a token.
+    /// That class. Unless it is the blank, the paths are in the middle of a token.
     int32_t last = 0;
-    /// The tokens before that one.
-    PathId path = TokenTree::kEmpty;
-    int64_t token_start = 0;
-    float token_peak = 0;
-    /// `path` and that token, once a successor has ended it.
-    PathId ended_path = TokenTree::kEmpty;
 
     double estimate() const { return acoustic + text.estimate(); }
   };
 
+  // These two are built in place. Copying one right after its fields were written stalls the processor.
+
   /// A hypothesis for the next beam.
-  struct Candidate {
-    TextState text;
-    double acoustic;
-    double best_path;
-    int32_t last;
+  struct Candidate : Paths {
+    Candidate(const Paths& before, int32_t index, ScoredClass offered)
+        : Paths{before.text, before.acoustic + offered.score, before.best_path + offered.score,
+                offered.label},
+          source(index),
+          score(offered.score) {}
+
     /// The hypothesis that its best path comes from.
     int32_t source;
     /// The log-probability of `last` in this frame.
     double score;
-
-    double estimate() const { return acoustic + text.estimate(); }
   };
 
-  struct ScoredClass {
-    double score;
-    int32_t label;
+  /// Paths, and the tokens of the best one.
+  struct Hypothesis : Paths {
+    Hypothesis(const TextState& start, int32_t blank) : Paths{.text = start, .last = blank} {}
+    Hypothesis(const Candidate& candidate, PathId tokens, int64_t frame)
+        : Paths(candidate), path(tokens), token_start(frame), token_peak(candidate.score) {}
+
+    /// The tokens that have ended.
+    PathId path = TokenTree::kEmpty;
+    /// `path` and the current token, once a successor has ended that.
+    PathId ended_path = TokenTree::kEmpty;
+    int64_t token_start = 0;
+    double token_peak = 0;
   };
 
   /// Fills `offered_` with the classes beside the best whose log-probability is at least `least`, best first.
   void list_classes(const FrameReader& reader, int64_t row, double log_sum, double least);
   /// Extends each hypothesis by a class.
   void offer(ScoredClass offered);
-  void add_candidate(const Candidate& candidate);
+  /// Appends a candidate that still has the text of `hypothesis`. It must be accepted or removed next.
+  Candidate& propose(const Hypothesis& hypothesis, ScoredClass offered);
+  /// Merges the last candidate with any of the same text and class, and raises the floor.
+  void accept_proposal();
   /// Raises the floor to the estimate that `beam_width` candidates reach.
   void tighten_floor();
   /// Fills `survivors_`.
