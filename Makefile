@@ -8,6 +8,7 @@
 #   make races           the threaded tests under ThreadSanitizer
 #   make neon            the kernels' tests on an emulated AArch64
 #   make fuzz            fuzz the operators for ten minutes; ARGS go to libFuzzer
+#   make fuzz-models     the same for the readers of language models
 #   make plugin-check PLUGIN=FILE  run the common table on a plug-in and print its support matrix; ARGS go to it
 #   make api             add new public names to the record in tests/api
 #   make stub            rewrite the operators' part of the Python type stub from their definitions
@@ -54,7 +55,7 @@ export CUDAARCHS ?= 90-real
 endif
 
 .PHONY: help run test quick sanitize races neon fuzz api stub lint format bench package-check gpu-check clean
-.PHONY: test-python test-cxx transducer
+.PHONY: fuzz-models test-python test-cxx transducer
 .PHONY: opencl plugin-check bench-page configure build build-run configure-address python-build-tools python-test-tools
 MAKEFLAGS += --no-print-directory
 
@@ -97,6 +98,7 @@ build: configure
 test: test-python test-cxx
 
 test-python: build python-test-tools
+	@$(BIN)/python scripts/kenlm_build_binary.py build/kenlm/build_binary
 	$(WITH_PACKAGE) $(BIN)/python -m pytest
 
 test-cxx: build
@@ -120,9 +122,9 @@ configure-address:
 	@$(CONFIGURE_EXTRA) -B build-address $(WITH_CLANG) -DSTERNWAY_SANITIZE=address $(CMAKE_FLAGS)
 
 # Without the cache, every block has its exact size and is really freed. The vector loops trap on undefined behaviour.
-sanitize fuzz: export STERNWAY_CACHE_MB := 0
-sanitize fuzz: export ASAN_OPTIONS := allocator_may_return_null=1:handle_sigill=1:malloc_context_size=5
-sanitize fuzz: export UBSAN_OPTIONS := print_stacktrace=1
+sanitize fuzz fuzz-models: export STERNWAY_CACHE_MB := 0
+sanitize fuzz fuzz-models: export ASAN_OPTIONS := allocator_may_return_null=1:handle_sigill=1:malloc_context_size=5
+sanitize fuzz fuzz-models: export UBSAN_OPTIONS := print_stacktrace=1
 
 sanitize: configure-address
 	cmake --build build-address -j $(JOBS)
@@ -132,6 +134,12 @@ fuzz: configure-address
 	cmake --build build-address -j $(JOBS) --target sternway_fuzz
 	mkdir -p build-address/corpus
 	cd build-address && tests/fuzz/sternway_fuzz -max_total_time=600 -max_len=512 -print_funcs=0 -timeout=60 $(ARGS) corpus
+
+fuzz-models: configure-address
+	cmake --build build-address -j $(JOBS) --target sternway_fuzz_models
+	mkdir -p build-address/model-corpus
+	cd build-address && tests/fuzz/sternway_fuzz_models -max_total_time=600 -print_funcs=0 -timeout=60 $(ARGS) \
+	  model-corpus ../tests/fuzz/models
 
 races:
 	@$(APT) $(BUILD_PACKAGES) $(CXX_TEST_PACKAGES) $(CLANG_PACKAGES)

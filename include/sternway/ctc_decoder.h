@@ -162,6 +162,8 @@ class CtcDecoder {
   std::int64_t blank() const;
 
   Hotwords compile(const std::vector<Hotword>& phrases) const;
+  /// Throws what a search would throw about its options.
+  void check(const SearchOptions& options) const;
 
   /// Up to `n_best` different texts, best first. If no allowed text has a path, the one result is empty and
   /// scores -inf.

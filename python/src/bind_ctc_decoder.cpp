@@ -108,6 +108,10 @@ const char* unit_of(const CtcDecoder& decoder) {
   return decoder.unit() == TextUnit::word ? "word" : "character";
 }
 
+void check(const CtcDecoder& decoder, const nb::dict& given) {
+  decoder.check(to_options(Call("CtcDecoder"), given));
+}
+
 Hotwords compile(const CtcDecoder& decoder, handle phrases, handle weights) {
   Call call("CtcDecoder");
   std::vector<Hotword> hotwords;
@@ -216,6 +220,7 @@ void bind_ctc_decoder(nb::module_& module) {
   nb::class_<CtcDecoder>(module, "_CtcDecoder")
       .def("unit", unit_of)
       .def("blank", &CtcDecoder::blank)
+      .def("check", check, nb::arg("options"))
       .def("compile", compile, parameter("phrases"), parameter("weights"))
       .def("decode", decode, parameter("log_probs"), nb::arg("options"), parameter("progress"))
       .def("decode_batch", decode_batch, parameter("log_probs"), parameter("input_lengths"),

@@ -111,7 +111,7 @@ class CtcDecoder:
         self._last_hotwords: tuple[object, _core._Hotwords] | None = None
         self._native_options: dict[str, Any] = {}
         self._native_options = self._resolve(options)
-        self._native.stream(self._native_options, True)  # checks them
+        self._native.check(self._native_options)
 
     @classmethod
     def from_folder(

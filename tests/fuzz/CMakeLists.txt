@@ -3,6 +3,8 @@ add_library(sternway_fuzz_calls OBJECT EXCLUDE_FROM_ALL calls.cpp operands.cpp t
 sternway_warnings(sternway_fuzz_calls)
 target_include_directories(sternway_fuzz_calls PRIVATE ../table ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(sternway_fuzz_calls PRIVATE ${STERNWAY_REFERENCE_FLAGS})
+add_library(sternway_fuzz_readers OBJECT EXCLUDE_FROM_ALL models.cpp)
+sternway_internal_target(sternway_fuzz_readers)
 if(NOT STERNWAY_SANITIZE STREQUAL "address")
   return()
 endif()
@@ -21,3 +23,12 @@ foreach(isa baseline avx512_shim best)
     set_tests_properties(fuzz.${isa} PROPERTIES ENVIRONMENT STERNWAY_ISA=${isa})
   endif()
 endforeach()
+
+add_executable(sternway_fuzz_models)
+target_link_libraries(sternway_fuzz_models PRIVATE sternway_fuzz_readers sternway)
+target_link_options(sternway_fuzz_models PRIVATE -fsanitize=fuzzer)
+# Given as a folder, the samples would get new inputs written beside them.
+file(GLOB sample_models CONFIGURE_DEPENDS models/*)
+list(JOIN sample_models , sample_models)
+add_test(NAME fuzz.models COMMAND sternway_fuzz_models -seed=1 -runs=10000 -seed_inputs=${sample_models}
+         -verbosity=0 -print_funcs=0 -timeout=120)

@@ -176,6 +176,8 @@ std::unique_ptr<WordSearch> CtcDecoder::start_search(const char* op, const Searc
   return std::make_unique<WordSearch>(language_, hotwords, options);
 }
 
+void CtcDecoder::check(const SearchOptions& options) const { start_search("CtcDecoder", options); }
+
 std::vector<Transcript> CtcDecoder::decode(const Tensor& log_probs, const SearchOptions& options,
                                            const Progress& progress) const try {
   const std::unique_ptr<WordSearch> search = start_search("decode", options);
