@@ -262,10 +262,13 @@ def test_the_frame_rate_follows_from_the_length(frames, duration, rate):
 
 
 def test_audio_that_was_cut_does_not_rescale_the_times(align, sternway):
-    align("_" * 99 + "GO", "go")
+    align("_" * 98 + "GO", "go")
+    # Half the length fits another usual step, so only the header tells.
     data = Path("audio.wav").read_bytes()
-    Path("audio.wav").write_bytes(data[: len(data) * 9 // 10])
-    assert "cut short" in sternway("align", "audio.wav", "text.txt", *EMISSIONS).refusal()
+    Path("cut.wav").write_bytes(data[: len(data) // 2])
+    soundfile.write("trimmed.wav", np.zeros(9000), 1000)
+    for name in ("cut.wav", "trimmed.wav"):
+        assert "cut short" in sternway("align", name, "text.txt", *EMISSIONS).refusal()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -23,6 +23,8 @@ INVERTED_CORRELATION = -0.3
 # A jump in the timestamps between these lengths is silence. Less is their rounding, and more is damage.
 SHORTEST_DROPOUT_SECONDS = 0.02
 LONGEST_DROPOUT_SECONDS = 600
+# A program that writes WAV to a pipe states at least this size.
+UNKNOWN_WAV_BYTES = 0x7FFF0000
 # Bare sequences of packets, in which players pass over whatever does not decode.
 PACKET_STREAMS = ("mp3", "aac", "mpegts")
 # What stands between such files when they are joined, or pads their end.
@@ -81,6 +83,13 @@ class Audio:
     def lasts(self, seconds: float) -> bool:
         """Whether it is at least this long. It is decoded only if the header says that it is not."""
         return self._stated_duration >= seconds or self.duration() >= seconds
+
+    def is_cut_short(self) -> bool:
+        """Whether it is a WAV file with fewer bytes than its header states, which FFmpeg does not tell."""
+        with open_input(self._path) as file:
+            header = file.read(8)
+        stated = int.from_bytes(header[4:], "little")
+        return header.startswith(b"RIFF") and os.path.getsize(self._path) < stated < UNKNOWN_WAV_BYTES
 
     def blocks(self, rate: int, progress: Report = ignore) -> Iterator[Samples]:
         """The mono signal, at `rate` samples per second."""

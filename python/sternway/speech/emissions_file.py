@@ -104,6 +104,8 @@ def fit_to_audio(name: str, frames: int, frame_rate: float | None, audio: Audio)
     """The frame rate, once it is sure that the frames are those of this audio."""
     duration = audio.duration()
     misfit = f"the {frames} frames of {name} do not fit the {duration:.3f} s of {audio.name}"
+    if frame_rate is None and audio.is_cut_short():
+        raise SpeechError(f"{audio.name} is cut short, so it cannot tell the frame rate; give --frame-rate")
     frame_rate = frame_rate or infer_frame_rate(frames, duration)
     if frame_rate is None:
         raise SpeechError(
