@@ -39,6 +39,20 @@ foreach(order forward reverse 20260101)
   set_tests_properties(cuda_shim.${order} PROPERTIES ENVIRONMENT STERNWAY_SHIM_ORDER=${order})
 endforeach()
 
+# CTC in segments. A limit of 0 cuts even the table's small lattices.
+add_executable(sternway_shim_ctc_segments ctc_segments_test.cpp)
+sternway_internal_target(sternway_shim_ctc_segments)
+target_link_libraries(sternway_shim_ctc_segments PRIVATE sternway_shim)
+add_test(NAME cuda_shim.segments.scratch COMMAND sternway_shim_ctc_segments scratch)
+add_test(NAME cuda_shim.segments.results COMMAND sternway_shim_ctc_segments results)
+set_tests_properties(cuda_shim.segments.results PROPERTIES
+  ENVIRONMENT "STERNWAY_CUDA_LATTICE_MB=1;STERNWAY_SHIM_ORDER=reverse")
+add_test(NAME cuda_shim.segments.table COMMAND sternway_shim_table --device cuda:0 --size small --filter ctc/)
+add_test(NAME cuda_shim.segments.strips
+         COMMAND sternway_shim_table --device cuda:0 --filter _B1_V7_L1023 --filter _B1_V7_L1024)
+set_tests_properties(cuda_shim.segments.table cuda_shim.segments.strips PROPERTIES
+  ENVIRONMENT "STERNWAY_CUDA_LATTICE_MB=0;STERNWAY_SHIM_ORDER=20260101")
+
 # These pass only if the table fails once a kernel has lost its barrier.
 function(expect_caught file cases)
   add_test(NAME cuda_shim.catches_missing_barrier.${file}

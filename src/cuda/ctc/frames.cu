@@ -56,10 +56,35 @@ __global__ void __launch_bounds__(kRowBound<Compute<T>>, 1)
     plan.norms[index * plan.scores.frames + frame] = {totals.shift(),
                                                       broken ? NAN : log(static_cast<double>(totals.sum))};
   }
+  if (plan.segments.count > 1) return;
   Weight<C>* const emissions = plan.emissions_of(sequence) + frame * sequence.slots;
   for (int slot = member; slot < sequence.slots; slot += group) {
     emissions[slot] = emission<C>(widen(row[plan.class_of_slot[sequence.first_slot + slot]]), totals.shift());
   }
+}
+
+constexpr int kGatherThreads = 128;
+
+/// One block writes the emissions of one frame of a segment, from the maximum that `read_frame` has found.
+template <class T>
+__global__ void __launch_bounds__(kGatherThreads)
+    gather_frame(const __grid_constant__ CtcPlan<Compute<T>> plan, const T* scores, Divisor batch,
+                 int64_t segment) {
+  using C = Compute<T>;
+  const auto [row, index] = batch.divide(block_index());
+  const Sequence& sequence = plan.sequences[index];
+  const int64_t frame = segment * plan.segments.frames + row;
+  if (sequence.slots == 0 || frame >= chunked(sequence.frames)) return;
+  Weight<C>* const emissions = plan.emissions_of(sequence) + row * sequence.slots;
+  if (frame >= sequence.frames) {
+    for (int slot = thread_index(); slot < sequence.slots; slot += kGatherThreads)
+      emissions[slot] = emission_after_end<C>(slot);
+    return;
+  }
+  const T* const of_frame = scores + plan.scores.start(index) + frame * plan.scores.frame_stride;
+  const double max = plan.norms[index * plan.scores.frames + frame].max;
+  for (int slot = thread_index(); slot < sequence.slots; slot += kGatherThreads)
+    emissions[slot] = emission<C>(widen(of_frame[plan.class_of_slot[sequence.first_slot + slot]]), max);
 }
 
 }  // namespace
@@ -80,9 +105,21 @@ void read_frames(const Context& context, const CtcPlan<Compute<T>>& plan, const 
          plan, scores, grad, Divisor(plan.scores.batch), group, block.cached);
 }
 
+template <class T>
+void gather_emissions(const Context& context, const CtcPlan<Compute<T>>& plan, const T* scores,
+                      int64_t segment) {
+  launch(context, "the CTC emission kernel", gather_frame<T>,
+         {plan.scores.batch * plan.segments.frames, kGatherThreads}, plan, scores, Divisor(plan.scores.batch),
+         segment);
+}
+
 template void read_frames(const Context&, const CtcPlan<float>&, const Float16*, Float16*);
 template void read_frames(const Context&, const CtcPlan<float>&, const BFloat16*, BFloat16*);
 template void read_frames(const Context&, const CtcPlan<float>&, const float*, float*);
 template void read_frames(const Context&, const CtcPlan<double>&, const double*, double*);
+template void gather_emissions(const Context&, const CtcPlan<float>&, const Float16*, int64_t);
+template void gather_emissions(const Context&, const CtcPlan<float>&, const BFloat16*, int64_t);
+template void gather_emissions(const Context&, const CtcPlan<float>&, const float*, int64_t);
+template void gather_emissions(const Context&, const CtcPlan<double>&, const double*, int64_t);
 
 }  // namespace sternway::cuda

@@ -22,7 +22,7 @@ __device__ C paths_through(Weight<C> forward, Weight<C> backward, Weight<C> emis
   return product.mantissa * Weight<C>::power_of_two(smaller(product.exponent - exponent, 64));
 }
 
-/// One frame of a sequence's lattice.
+/// One frame of a sequence's lattice, counted from the start of its segment.
 template <class C>
 class LatticeFrame {
  public:
@@ -49,7 +49,7 @@ class LatticeFrame {
 };
 
 /// The weight of all paths as a multiple of 2^exponent, summed over the states of an anchor frame by the
-/// whole block.
+/// whole block. `anchor` counts from the start of the segment.
 template <class C>
 __device__ C total_at_anchor(const CtcPlan<C>& plan, const Sequence& sequence, int64_t anchor, int exponent) {
   const int labels = sequence.labels;
@@ -66,13 +66,14 @@ __device__ C total_at_anchor(const CtcPlan<C>& plan, const Sequence& sequence, i
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    subtract_at_anchor(const __grid_constant__ CtcPlan<Compute<T>> plan, T* grad, Divisor batch, int window) {
+    subtract_at_anchor(const __grid_constant__ CtcPlan<Compute<T>> plan, T* grad, Divisor batch, int window,
+                       int64_t first_frame) {
   using C = Compute<T>;
   const auto [anchor, index] = batch.divide(block_index());
   const Sequence sequence = plan.sequences[index];
-  if (anchor * kFramesPerAnchor >= sequence.frames) return;
+  if (first_frame + anchor * kFramesPerAnchor >= sequence.frames) return;
   const int lane = thread_index() % kWarp;
-  const int64_t frame = anchor * kFramesPerAnchor + thread_index() / kWarp;
+  const int64_t frame = first_frame + anchor * kFramesPerAnchor + thread_index() / kWarp;
   T* const row = grad + plan.grads.start(index) + frame * plan.grads.frame_stride;
   if (sequence.loss != sequence.loss || sequence.loss == INFINITY) {
     const T fill = narrow<T>(sequence.loss == INFINITY ? C{0} : C{NAN});
@@ -85,7 +86,7 @@ __global__ void __launch_bounds__(kThreads)
   const int exponent = plan.totals[index].exponent;
   const C to_fixed = kFixedOne<C> / (fast ? total_at_anchor(plan, sequence, anchor, exponent) : C{1});
   if (frame >= sequence.frames) return;
-  const LatticeFrame<C> lattice(plan, sequence, frame, exponent);
+  const LatticeFrame<C> lattice(plan, sequence, frame - first_frame, exponent);
   const C normaliser = plan.options.from_logits
                            ? exp(-static_cast<C>(plan.norms[index * plan.scores.frames + frame].log_sum))
                            : 0;
@@ -125,19 +126,20 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 template <class T>
-void subtract_posteriors(const Context& context, const CtcPlan<Compute<T>>& plan, T* grad) {
+void subtract_posteriors(const Context& context, const CtcPlan<Compute<T>>& plan, T* grad, int64_t segment) {
   constexpr int64_t kBytesPerSlot = kFramesPerAnchor * sizeof(Compute<T>);
   const int64_t window = smaller(smaller(plan.most_labels + 1, plan.scores.classes),
                                  (kSharedBytes - kReduceBytes) / kBytesPerSlot);
+  const FrameRange frames = plan.segments.range(segment, plan.scores.frames);
   launch(context, "the CTC posterior kernel", subtract_at_anchor<T>,
-         {plan.scores.batch * ceil_div(plan.scores.frames, kFramesPerAnchor), kThreads,
+         {plan.scores.batch * ceil_div(frames.end - frames.first, kFramesPerAnchor), kThreads,
           kReduceBytes + window * kBytesPerSlot},
-         plan, grad, Divisor(plan.scores.batch), static_cast<int>(window));
+         plan, grad, Divisor(plan.scores.batch), static_cast<int>(window), frames.first);
 }
 
-template void subtract_posteriors(const Context&, const CtcPlan<float>&, Float16*);
-template void subtract_posteriors(const Context&, const CtcPlan<float>&, BFloat16*);
-template void subtract_posteriors(const Context&, const CtcPlan<float>&, float*);
-template void subtract_posteriors(const Context&, const CtcPlan<double>&, double*);
+template void subtract_posteriors(const Context&, const CtcPlan<float>&, Float16*, int64_t);
+template void subtract_posteriors(const Context&, const CtcPlan<float>&, BFloat16*, int64_t);
+template void subtract_posteriors(const Context&, const CtcPlan<float>&, float*, int64_t);
+template void subtract_posteriors(const Context&, const CtcPlan<double>&, double*, int64_t);
 
 }  // namespace sternway::cuda

@@ -3,7 +3,8 @@
 //
 // A state moves right by at most one position a frame. So a warp that also computes the 8 positions before
 // its own, its halo, needs nothing from another warp for 8 frames, and a chunk is straight code with one
-// barrier. A target that is longer than the block is taken in strips, each over all frames.
+// barrier. A target that is longer than the block is taken in strips, each over all frames of the
+// segment.
 #include "cuda/ctc/plan.cuh"
 
 namespace sternway::cuda {
@@ -11,8 +12,8 @@ namespace {
 
 constexpr int kHaloLanes = kFramesPerChunk / 2;
 constexpr int kOwnPositions = 2 * (kWarp - kHaloLanes);
-template <class C>
-constexpr int kMostWarps = kLongestStrip<C> / kOwnPositions;
+template <class C, bool InSegments = false>
+constexpr int kMostWarps = kLongestStrip<C, InSegments> / kOwnPositions;
 constexpr int kHalfChunk = kFramesPerChunk / 2;
 
 template <class C>
@@ -41,13 +42,13 @@ class StripWalker {
  public:
   using W = Weight<C>;
 
-  __device__ StripWalker(const CtcPlan<C>& plan, const Sequence& sequence, int direction, int position)
+  __device__ StripWalker(const CtcPlan<C>& plan, const Sequence& sequence, int direction, int position,
+                         int64_t chunks, bool for_gradient)
       : backward_(direction == 1),
-        chunks_(chunked(sequence.frames) / kFramesPerChunk),
+        chunks_(chunks),
         emission_step_(backward_ ? -sequence.slots : sequence.slots),
         state_step_(backward_ ? -sequence.positions() : sequence.positions()),
-        keeps_(plan.label_states[0] != nullptr && thread_index() % kWarp >= kHaloLanes &&
-               position <= sequence.labels) {
+        keeps_(for_gradient && thread_index() % kWarp >= kHaloLanes && position <= sequence.labels) {
     const int labels = sequence.labels;
     const auto slot_at = [&](int u) {
       return u < 0 || u >= labels
@@ -65,6 +66,9 @@ class StripWalker {
                     frame / kFramesPerAnchor * sequence.positions() + position;
     states_ = {{position == 0 ? W::one() : W::zero(), W::zero()}, {W::zero(), W::zero()}};
   }
+
+  /// Starts from a checkpoint instead of from the lattice's first state.
+  __device__ void resume(const States<C>& states) { states_ = states; }
 
   /// `edges_in` and `edges_out` may be null.
   __device__ const States<C>& walk(int warps, const States<C>* edges_in, States<C>* edges_out) {
@@ -145,30 +149,56 @@ class StripWalker {
   States<C> states_;
 };
 
+/// The states of `position` and the next one where a direction crosses the start of `segment`. A launch never
+/// writes the checkpoint that it reads, since halos and later strips read other threads' positions.
 template <class C>
-__global__ void __launch_bounds__(kMostWarps<C>* kWarp, 1)
-    walk_lattice(const __grid_constant__ CtcPlan<C> plan, int directions) {
+__device__ States<C>& checkpoint(const CtcPlan<C>& plan, const Sequence& sequence, int direction,
+                                 int64_t segment, int position) {
+  const int64_t row = direction == 0 ? segment : plan.segments.count + segment % 2;
+  const int64_t at =
+      sequence.first_position * plan.segments.checkpoints() + row * sequence.positions() + position;
+  return *reinterpret_cast<States<C>*>(plan.checkpoints + 2 * at);
+}
+
+/// `InSegments` is a template parameter so that a whole lattice spends no registers on checkpoints.
+template <class C, bool InSegments>
+__global__ void __launch_bounds__((kMostWarps<C, InSegments>)*kWarp, 1)
+    walk_lattice(const __grid_constant__ CtcPlan<C> plan, int64_t segment, int directions) {
   const int64_t index = block_index() / directions;
   const auto direction = static_cast<int>(block_index() % directions);
   const Sequence sequence = plan.sequences[index];
+  const int labels = sequence.labels;
   // Warps beyond a short target leave, and the rest synchronise among themselves.
-  const int warps = smaller(block_threads() / kWarp, sequence.labels / kOwnPositions + 1);
+  const int warps = smaller(block_threads() / kWarp, labels / kOwnPositions + 1);
   if (sequence.route != Sequence::kFast || thread_index() >= warps * kWarp) return;
+  const int64_t all_frames = chunked(sequence.frames);
+  const FrameRange frames = InSegments ? plan.segments.range(segment, all_frames) : FrameRange{0, all_frames};
+  if (InSegments && frames.end <= frames.first) return;
+  const bool is_first = frames.first == 0;
+  const bool is_last = frames.end == all_frames;
+  const bool resumes = direction == 0 ? !is_first : !is_last;
+  const bool pauses = direction == 0 ? !is_last : !is_first;
 
   const int lane = thread_index() % kWarp;
-  const int strips = sequence.labels / (warps * kOwnPositions) + 1;
+  const int strips = labels / (warps * kOwnPositions) + 1;
   const auto edges_after = [&](int strip) -> States<C>* {
     if (strip < 0 || strip + 1 == strips) return nullptr;
-    return reinterpret_cast<States<C>*>(plan.strip_edges + ((index * 2 + direction) * 2 + strip % 2) * 2 *
-                                                               chunked(plan.scores.frames));
+    return reinterpret_cast<States<C>*>(plan.strip_edges +
+                                        ((index * 2 + direction) * 2 + strip % 2) * 2 * plan.segments.frames);
   };
   for (int strip = 0; strip < strips; ++strip) {
     if (strip > 0) sync_warps(warps);
     const int position = (strip * warps + thread_index() / kWarp) * kOwnPositions + 2 * (lane - kHaloLanes);
-    StripWalker<C> walker(plan, sequence, direction, position);
-    const Pair<C> blanks = walker.walk(warps, edges_after(strip - 1), edges_after(strip)).blanks;
-    if (direction == 0 && lane >= kHaloLanes && position == (sequence.labels & ~1)) {
-      plan.totals[index] = position == sequence.labels ? blanks.first : blanks.second;
+    const bool in_lattice = position >= 0 && position <= labels;
+    StripWalker<C> walker(plan, sequence, direction, position, (frames.end - frames.first) / kFramesPerChunk,
+                          InSegments ? directions == 2 : plan.label_states[0] != nullptr);
+    if (resumes && in_lattice)
+      walker.resume(checkpoint(plan, sequence, direction, direction == 0 ? segment : segment + 1, position));
+    const States<C> end = walker.walk(warps, edges_after(strip - 1), edges_after(strip));
+    if (pauses && in_lattice && lane >= kHaloLanes)
+      checkpoint(plan, sequence, direction, direction == 0 ? segment + 1 : segment, position) = end;
+    if (is_last && direction == 0 && lane >= kHaloLanes && position == (labels & ~1)) {
+      plan.totals[index] = position == labels ? end.blanks.first : end.blanks.second;
     }
   }
 }
@@ -176,15 +206,16 @@ __global__ void __launch_bounds__(kMostWarps<C>* kWarp, 1)
 }  // namespace
 
 template <class C>
-void run_recursions(const Context& context, const CtcPlan<C>& plan, int64_t strip) {
-  const int directions = plan.label_states[0] != nullptr ? 2 : 1;
-  launch(context, "the CTC recursion kernel", walk_lattice<C>,
-         {plan.scores.batch * directions, ceil_div(strip, kOwnPositions) * kWarp,
+void run_recursions(const Context& context, const CtcPlan<C>& plan, int64_t segment, bool for_gradient) {
+  const int directions = for_gradient ? 2 : 1;
+  launch(context, "the CTC recursion kernel",
+         plan.segments.count > 1 ? walk_lattice<C, true> : walk_lattice<C, false>,
+         {plan.scores.batch * directions, ceil_div(strip_positions(plan), kOwnPositions) * kWarp,
           2 * kMostWarps<C> * kHaloLanes * int64_t{sizeof(States<C>)}},
-         plan, directions);
+         plan, segment, directions);
 }
 
-template void run_recursions(const Context&, const CtcPlan<float>&, int64_t);
-template void run_recursions(const Context&, const CtcPlan<double>&, int64_t);
+template void run_recursions(const Context&, const CtcPlan<float>&, int64_t, bool);
+template void run_recursions(const Context&, const CtcPlan<double>&, int64_t, bool);
 
 }  // namespace sternway::cuda

@@ -42,6 +42,15 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
+template <class T>
+__global__ void __launch_bounds__(kThreads, 2)
+    redo_segment(const __grid_constant__ CtcPlan<Compute<T>> plan, const T* scores, int64_t segment) {
+  const Sequence sequence = plan.sequences[block_index()];
+  // A loss of NaN or +inf has no posteriors, and may have left no checkpoints.
+  if (sequence.route != Sequence::kExact || !(sequence.loss < INFINITY)) return;
+  ExactRoute<T>(plan, sequence, scores).redo_posteriors(segment);
+}
+
 template <class C>
 __global__ void __launch_bounds__(kThreads) sum_losses(const __grid_constant__ CtcPlan<C> plan) {
   double sum = 0;
@@ -69,11 +78,22 @@ void settle_losses(const Context& context, const CtcPlan<Compute<T>>& plan, cons
   reduce_losses(context, plan);
 }
 
+template <class T>
+void redo_exact_segment(const Context& context, const CtcPlan<Compute<T>>& plan, const T* scores,
+                        int64_t segment) {
+  launch(context, "the CTC exact segment kernel", redo_segment<T>, {plan.scores.batch, kThreads}, plan,
+         scores, segment);
+}
+
 template void reduce_losses(const Context&, const CtcPlan<float>&);
 template void reduce_losses(const Context&, const CtcPlan<double>&);
 template void settle_losses(const Context&, const CtcPlan<float>&, const Float16*);
 template void settle_losses(const Context&, const CtcPlan<float>&, const BFloat16*);
 template void settle_losses(const Context&, const CtcPlan<float>&, const float*);
 template void settle_losses(const Context&, const CtcPlan<double>&, const double*);
+template void redo_exact_segment(const Context&, const CtcPlan<float>&, const Float16*, int64_t);
+template void redo_exact_segment(const Context&, const CtcPlan<float>&, const BFloat16*, int64_t);
+template void redo_exact_segment(const Context&, const CtcPlan<float>&, const float*, int64_t);
+template void redo_exact_segment(const Context&, const CtcPlan<double>&, const double*, int64_t);
 
 }  // namespace sternway::cuda

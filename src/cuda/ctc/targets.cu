@@ -72,9 +72,10 @@ __global__ void __launch_bounds__(kThreads) index_sequence(const __grid_constant
   } else {
     sequence.route = Sequence::kFast;
     sequence.slots = assign_slots(plan, sequence, labels, plan.slot_of_class + index * plan.scores.classes);
-    Weight<C>* const after_end = plan.emissions_of(sequence) + frames * sequence.slots;
-    for (int64_t i = thread_index(); i < (chunked(frames) - frames) * sequence.slots; i += kThreads) {
-      after_end[i] = {1, i % sequence.slots == 0 ? 0 : kEmissionFloor};
+    if (plan.segments.count == 1) {
+      Weight<C>* const after_end = plan.emissions_of(sequence) + frames * sequence.slots;
+      for (int64_t i = thread_index(); i < (chunked(frames) - frames) * sequence.slots; i += kThreads)
+        after_end[i] = emission_after_end<C>(i % sequence.slots);
     }
   }
   if (thread_index() == 0) plan.sequences[index] = sequence;
