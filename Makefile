@@ -17,6 +17,7 @@
 #   make format          rewrite the sources as the formatters want them
 #   make bench           the CPU scoreboard, into build/scoreboard.json; ARGS name parts and a --filter
 #   make bench-page      rewrite the CPU tables and charts of docs/performance.md from that file
+#   make wheel           one manylinux wheel for Python 3.12 and later, into dist/, tried on two Pythons
 #   make package-check   install a wheel, an sdist, the git repository and the CMake package, and use each
 #   make gpu-check       tests and benchmarks on a GPU; installs nothing
 #   make clean           remove the build folders
@@ -194,8 +195,13 @@ bench: configure python-test-tools
 bench-page: python-test-tools
 	$(BIN)/python bench/page.py $(ARGS)
 
+.PHONY: wheel
+wheel:
+	@$(APT) $(BUILD_PACKAGES) patchelf
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/wheel.sh $(CMAKE_FLAGS)
+
 package-check:
-	@$(APT) $(BUILD_PACKAGES) $(PYTHON_PACKAGES) git
+	@$(APT) $(BUILD_PACKAGES) $(PYTHON_PACKAGES) git patchelf
 	PYTHON=$(PYTHON) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/package-check.sh $(CMAKE_FLAGS)
 
 gpu-check:
@@ -203,3 +209,4 @@ gpu-check:
 
 clean:
 	rm -rf build build-address build-gpu build-neon build-opencl build-python build-quick build-run build-thread
+	rm -rf build-wheel

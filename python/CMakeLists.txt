@@ -1,15 +1,21 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+# On Unix the stable ABI needs the same headers and no library. CMake has a target for it only from 3.26.
+if(NOT TARGET Python::SABIModule)
+  add_library(Python::SABIModule ALIAS Python::Module)
+endif()
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS src/*.cpp)
 # NOMINSIZE: the cost of a call on a tiny tensor is mostly the code of this module.
-nanobind_add_module(sternway_python NOMINSIZE NB_DOMAIN sternway ${binding_sources})
+# STABLE_ABI: one build serves Python 3.12 and all later ones. It has no effect on an older Python.
+nanobind_add_module(sternway_python NOMINSIZE STABLE_ABI NB_DOMAIN sternway ${binding_sources})
+get_target_property(nanobind_library sternway_python LINK_LIBRARIES)
 target_include_directories(sternway_python PRIVATE src)
 sternway_internal_target(sternway_python)
 target_include_directories(sternway_python SYSTEM PRIVATE
-  $<TARGET_PROPERTY:nanobind-static,INTERFACE_INCLUDE_DIRECTORIES>)
+  $<TARGET_PROPERTY:${nanobind_library},INTERFACE_INCLUDE_DIRECTORIES>)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # Libraries of outside operators link against the module, so it holds the whole library and has a name by which
   # the loader finds it once Python has imported it. It calls only its own copy, and hides CUDA's.
@@ -37,4 +43,8 @@ else()
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/sternway/${name} ${package_dir}/${name} SYMBOLIC)
   endforeach()
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package_dir}/include SYMBOLIC)
+  if(TARGET nanobind-static-abi3)
+    # Python prefers a module that was built for its own version, so one from an earlier build would hide this one.
+    file(REMOVE ${package_dir}/_core${NB_SUFFIX})
+  endif()
 endif()

@@ -28,12 +28,15 @@ cmake -S outside -B outside/build -DCMAKE_PREFIX_PATH="$work/prefix" >/dev/null
 cmake --build outside/build
 outside/build/values
 
+echo "Checking the wheel"
+source/scripts/wheel.sh "$@" >wheel.log 2>&1 || { cat wheel.log; exit 1; }
+tail -n 1 wheel.log
+
 check_python_package() {
   echo "Checking pip install $1"
   "${PYTHON:-python3}" -m venv --clear user
   user/bin/pip install --no-compile "$1"
   user/bin/python -I "$repository/scripts/use_installed_package.py"
-  user/bin/sternway info >/dev/null
 }
 
 "${PYTHON:-python3}" -m venv .venv
@@ -46,7 +49,6 @@ file(COPY "$work/$nanobind/" DESTINATION "\${CMAKE_SOURCE_DIR}/$nanobind")
 set(nanobind_DIR "\${CMAKE_SOURCE_DIR}/$nanobind/cmake")
 EOF
 CMAKE_ARGS+=" -DCMAKE_PROJECT_sternway_INCLUDE=$work/nanobind.cmake"
-.venv/bin/python -m build --sdist --wheel --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
-check_python_package dist/*.whl
+.venv/bin/python -m build --sdist --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
 check_python_package dist/*.tar.gz
 check_python_package "git+file://$repository"

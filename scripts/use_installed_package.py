@@ -1,6 +1,8 @@
-"""Computes a CTC loss and gradient with an installed sternway, and fails if they are wrong."""
+"""Uses each part of an installed sternway, and fails if one is missing or gives a wrong answer."""
 
 import ctypes
+import platform
+import subprocess
 import sys
 from pathlib import Path
 
@@ -22,4 +24,13 @@ np.testing.assert_allclose(np.asarray(logits.grad), [[[1 / 2 - 1 / 3, 1 / 2 - 2 
 
 ctypes.CDLL(str(sternway.warpctc.library_path())).get_warpctc_version()
 ctypes.CDLL(str(sternway.warpctc.rnnt_library_path())).get_warprnnt_version()
-print(f"sternway {sw.__version__} gives the right loss and gradient")
+
+if not (Path(sw.__file__).parent / "include" / "sternway" / "sternway.h").is_file():
+    sys.exit("the headers for outside operators are missing")
+
+command = Path(sys.prefix) / "bin" / "sternway"
+subprocess.check_output([command, "info"])
+if "align" not in subprocess.check_output([command, "--help"], text=True):
+    sys.exit("sternway --help does not list the commands")
+
+print(f"sternway {sw.__version__} works on Python {platform.python_version()}")

@@ -16,11 +16,13 @@ std::string dtype_names() {
   return names;
 }
 
-/// The characters of a `str` in place; empty unless they are all ASCII.
-std::string_view ascii_of(nb::handle text) {
-  if (!PyUnicode_IS_COMPACT_ASCII(text.ptr())) return {};
-  return {static_cast<const char*>(PyUnicode_DATA(text.ptr())),
-          static_cast<std::size_t>(PyUnicode_GET_LENGTH(text.ptr()))};
+/// The UTF-8 of a `str`, which the string owns; empty if it has none, as with a lone surrogate.
+std::string_view utf8_of(nb::handle text) {
+  Py_ssize_t size = 0;
+  const char* const bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+  if (bytes != nullptr) return {bytes, static_cast<std::size_t>(size)};
+  PyErr_Clear();
+  return {};
 }
 
 nb::object as_index(const Argument& argument, nb::handle value) {
@@ -51,18 +53,17 @@ nb::object checked(PyObject* result) {
 
 std::string text_of(nb::handle value) {
   const nb::object text = checked(PyObject_Str(value.ptr()));
-  if (const std::string_view plain = ascii_of(text);
-      !plain.empty() && plain.find('\0') == std::string::npos) {
+  if (const std::string_view plain = utf8_of(text); !plain.empty() && plain.find('\0') == std::string::npos) {
     return std::string(plain);
   }
   const nb::object escaped = text.attr("replace")(nb::str("\0", 1), "\\x00");
-  return PyBytes_AS_STRING(
+  return PyBytes_AsString(
       checked(PyUnicode_AsEncodedString(escaped.ptr(), "utf-8", "backslashreplace")).ptr());
 }
 
 void fail_type(const Argument& argument, nb::handle value, const char* wanted) {
   const nb::object shortened = nb::module_::import_("reprlib").attr("repr")(value);
-  fail<TypeError>(argument.op, argument, " is ", text_of(shortened), " (", Py_TYPE(value.ptr())->tp_name,
+  fail<TypeError>(argument.op, argument, " is ", text_of(shortened), " (", nb::inst_name(value).c_str(),
                   "), but must be ", wanted);
 }
 
@@ -200,11 +201,12 @@ std::optional<DType> dtype_of_code(char code, std::int64_t size) {
 
 DType to_dtype(const Argument& argument, nb::handle value) {
   if (PyUnicode_Check(value.ptr())) {
-    const auto plain = PyUnicode_CheckExact(value.ptr()) ? find_dtype(ascii_of(value)) : std::nullopt;
+    const auto plain = PyUnicode_CheckExact(value.ptr()) ? find_dtype(utf8_of(value)) : std::nullopt;
     return plain ? *plain : dtype_named(argument, text_of(value));
   }
   if (value.is_none()) fail_type(argument, value, "a dtype or its name");
-  const nb::object dtype = nb::steal(PyObject_CallOneArg(numpy_attribute("dtype").ptr(), value.ptr()));
+  const nb::object dtype =
+      nb::steal(PyObject_CallFunctionObjArgs(numpy_attribute("dtype").ptr(), value.ptr(), nullptr));
   if (!dtype.is_valid()) {
     PyErr_Clear();
     // PyTorch's and Paddle's dtypes print as "torch.float32" and "paddle.float32".

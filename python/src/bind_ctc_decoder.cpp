@@ -3,6 +3,7 @@
 #include "call.h"
 #include "progress.h"
 #include "sternway/ctc_decoder.h"
+#include "tuple_classes.h"
 #include "utf8.h"
 
 namespace sternway::python {
@@ -32,8 +33,7 @@ class Results {
   /// Goes past the class's own constructor, which is Python code and would take longer than the search.
   template <class... Fields>
   static nb::object make(handle type, const Fields&... fields) {
-    return checked(
-        PyTuple_Type.tp_new(as_type(type), nb::make_tuple(nb::make_tuple(fields...)).ptr(), nullptr));
+    return new_tuple_of_class(type, nb::make_tuple(fields...));
   }
 
   nb::list of(const std::vector<Word>& words) const {

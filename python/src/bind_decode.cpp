@@ -33,7 +33,7 @@ class ListBuilder {
     for (Py_ssize_t i = 0; i < std::ssize(items); ++i) {
       PyObject* const item = convert(items[i]);
       if (item == nullptr) throw nb::python_error();
-      PyList_SET_ITEM(list.ptr(), i, item);
+      PyList_SetItem(list.ptr(), i, item);
       if (--items_left_ == 0) report_if_due();
     }
     return list;

@@ -173,8 +173,8 @@ void OperatorFunction::match(std::span<PyObject* const> positional, PyObject* ke
   if (positional.size() > positional_)
     fail_call(op, "takes at most ", positional_, " positional arguments, but got ", positional.size());
   PyObject* const* const named = positional.data() + positional.size();
-  for (Py_ssize_t i = 0; keywords != nullptr && i < PyTuple_GET_SIZE(keywords); ++i) {
-    PyObject* const keyword = PyTuple_GET_ITEM(keywords, i);
+  for (Py_ssize_t i = 0; keywords != nullptr && i < Py_SIZE(keywords); ++i) {
+    PyObject* const keyword = PyTuple_GetItem(keywords, i);
     const std::size_t place = place_of(keyword);
     if (place == values.size()) fail_call(op, "got an unexpected keyword argument '", text_of(keyword), "'");
     if (values[place] != nullptr) fail_call(op, "got multiple values for argument '", text_of(keyword), "'");
@@ -218,7 +218,8 @@ nb::object OperatorFunction::call(std::span<PyObject* const> values) const {
   nb::object tuple = checked(PyTuple_New(std::ssize(results)));
   for (std::size_t i = 0; i < results.size(); ++i) {
     const nb::object place = out.is_none() ? nb::borrow(out) : nb::object(out[i]);
-    PyTuple_SET_ITEM(tuple.ptr(), i, call.result(std::move(results[i]), place).release().ptr());
+    PyTuple_SetItem(tuple.ptr(), static_cast<Py_ssize_t>(i),
+                    call.result(std::move(results[i]), place).release().ptr());
   }
   return tuple;
 }

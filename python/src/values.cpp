@@ -1,5 +1,7 @@
 #include "values.h"
 
+#include "tuple_classes.h"
+
 namespace sternway::python {
 namespace {
 
@@ -23,10 +25,11 @@ nb::object new_object(Tensor&& tensor) {
 }  // namespace
 
 Tensor* tensor_in(nb::handle value) {
-  static PyTypeObject* const base = as_type(nb::type<Tensor>());
-  // The three classes are final, so no longer chain of bases leads here.
-  if (Py_TYPE(value.ptr())->tp_base != base || !nb::inst_ready(value)) return nullptr;
-  return nb::inst_ptr<Tensor>(value);
+  // The three classes are final, so no subclass has to be looked for.
+  static const std::array classes{nb::type<Dense>(), nb::type<Ragged>(), nb::type<SelectedRows>()};
+  const nb::handle type = value.type();
+  const bool is_ours = type.is(classes[0]) || type.is(classes[1]) || type.is(classes[2]);
+  return is_ours && nb::inst_ready(value) ? nb::inst_ptr<Tensor>(value) : nullptr;
 }
 
 nb::object to_object(Tensor tensor) {
@@ -47,7 +50,7 @@ bool is_tensor_array(nb::handle value) {
 
 nb::object to_tensor_array(const nb::list& items) {
   // The items are ours already, so the class's own conversion of them is skipped.
-  return checked(PyTuple_Type.tp_new(as_type(tensor_array_class()), nb::make_tuple(items).ptr(), nullptr));
+  return new_tuple_of_class(tensor_array_class(), items);
 }
 
 }  // namespace sternway::python

@@ -97,7 +97,7 @@ Imported import_array(const ImportRequest& request, nb::handle value) {
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     const Argument& argument = request.argument;
-    const std::string reason = join(argument, " (", Py_TYPE(value.ptr())->tp_name,
+    const std::string reason = join(argument, " (", nb::inst_name(value).c_str(),
                                     ") cannot be read as an array: ", text_of(error.value()));
     if (error.matches(PyExc_MemoryError)) fail<MemoryError>(argument.op, reason);
     if (error.matches(PyExc_ValueError)) fail(argument.op, reason);

@@ -139,7 +139,7 @@ bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
 /// `value` without what DLPack cannot express: a place in the framework's graph, and a pending negation.
 nb::object plain_array(const ImportRequest& request, nb::handle value, const Producer& producer) {
   static PyObject* const requires_grad_name = PyUnicode_InternFromString("requires_grad");
-  static PyObject* const is_neg_name = PyUnicode_InternFromString("is_neg");
+  static const nb::handle is_neg_name = PyUnicode_InternFromString("is_neg");
   const Argument& argument = request.argument;
   const bool torch = producer.library == Producer::torch;
   nb::object plain = nb::borrow(value);
@@ -154,7 +154,7 @@ nb::object plain_array(const ImportRequest& request, nb::handle value, const Pro
     }
     if (!torch) plain = value.attr("detach")();
   }
-  if (torch && is_true(checked(PyObject_CallMethodNoArgs(value.ptr(), is_neg_name)))) {
+  if (torch && is_true(value.attr(is_neg_name)())) {
     if (request.for_writing) {
       fail(argument.op, argument,
            " is a lazily negated view, so it cannot be written; pass its resolve_neg()");

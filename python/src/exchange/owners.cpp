@@ -41,6 +41,16 @@ void defer(Release release, void* resource) noexcept {
       nullptr);
 }
 
+/// The stable ABI has no `PyGILState_Check`. But from Python 3.12 each thread has its own current state, and
+/// only while it holds the GIL, so the state's dictionary is null exactly when it does not.
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 [[noreturn]] void sleep_for_ever() {
   while (true) pause();
 }
@@ -59,7 +69,7 @@ void take_gil(const Ask& ask) {
 }  // namespace
 
 void release_with_gil(Release release, void* resource) noexcept {
-  if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) {
+  if (Py_IsInitialized() != 0 && holds_gil()) {
     take_gil([&] { release(resource); });
     return;
   }
