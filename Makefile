@@ -56,7 +56,7 @@ export CUDAARCHS ?= 90-real
 endif
 
 .PHONY: help run test quick sanitize races neon fuzz api stub lint format bench package-check gpu-check clean
-.PHONY: fuzz-models test-python test-cxx transducer
+.PHONY: fuzz-models test-python test-cxx transducer wheel
 .PHONY: opencl plugin-check bench-page configure build build-run configure-address python-build-tools python-test-tools
 MAKEFLAGS += --no-print-directory
 
@@ -195,7 +195,6 @@ bench: configure python-test-tools
 bench-page: python-test-tools
 	$(BIN)/python bench/page.py $(ARGS)
 
-.PHONY: wheel
 wheel:
 	@$(APT) $(BUILD_PACKAGES) patchelf
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/wheel.sh $(CMAKE_FLAGS)
@@ -208,5 +207,4 @@ gpu-check:
 	scripts/gpu-check.sh
 
 clean:
-	rm -rf build build-address build-gpu build-neon build-opencl build-python build-quick build-run build-thread
-	rm -rf build-wheel
+	rm -rf build build-*/
