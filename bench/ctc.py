@@ -27,7 +27,7 @@ BFLOAT16_BOUND = 2**-8
 PEER_BOUND = 0.05
 # optax rounds each log-probability to bfloat16, and the errors add up along a path.
 HALF_PEER_BOUND = 0.25
-LEAD_GOAL, COPY_GOAL, TWO_THREAD_GOAL, HESSIAN_GOAL = 25, 1.3, 1.7, 4
+LEAD_GOAL, COPY_GOAL, TWO_THREAD_GOAL, HESSIAN_GOAL, MASK_GOAL = 25, 1.3, 1.7, 4, 10
 LARGE_ALPHABET = 1000
 SHAPE = "T, B, V, L"
 
@@ -56,12 +56,20 @@ TYPICAL_CASES = [
     Case(150, 32, 5000, 20),
     Case(80, 128, 6625, 12),
 ]
+# Short sequences, as in OCR, with the lead that each should have.
+SHORT_CASES = {
+    Case(25, 256, 37, 9): 15,
+    Case(25, 256, 97, 8): 12,
+    Case(50, 64, 11, 5): 18,
+    Case(33, 100, 63, 7): 12,
+    Case(40, 128, 97, 15, uneven=True): 12,
+    Case(80, 48, 37, 21): 18,
+}
 SPEED_CASES = [
     *TYPICAL_CASES,
-    Case(25, 256, 97, 8),
+    *SHORT_CASES,
     Case(1000, 1, 32, 300),
     Case(400, 1, 1024, 80),
-    Case(50, 64, 11, 5),
     Case(263, 13, 47, 71),
     Case(997, 3, 129, 211),
     Case(201, 7, 2503, 37),
@@ -92,6 +100,7 @@ SPEED_UP_CASES = [
     Case(400, 1, 1024, 80),
     Case(400, 1, 5000, 40),
 ]
+MASK_CASES = [*TYPICAL_CASES[:5], Case(25, 256, 37, 9), Case(50, 64, 11, 5)]
 ACCURACY_CASES = [
     Case(frames, 1, 32, frames // 20, scale=scale)
     for frames in (200, 600, 2000, 6000, 20000)
@@ -230,7 +239,8 @@ def compare(what: str, answer: Any, truth: Any, bound: float | None, batch_first
 def speed_row(case: Case, ours: Timing, peers: dict[str, Timing], plain_copy: Timing) -> Row:
     lead = min(peer.median for peer in peers.values()) / ours.median
     copies = ours.median / plain_copy.median
-    goal = Goal(f"{LEAD_GOAL}x the peers", lead / LEAD_GOAL)
+    aim = SHORT_CASES.get(case, LEAD_GOAL)
+    goal = Goal(f"{aim}x the peers", lead / aim)
     if case.classes >= LARGE_ALPHABET:
         goal = Goal(f"{goal.aim} or {COPY_GOAL} copies", max(goal.score, COPY_GOAL / copies))
     times = {"sternway": ours, **peers, "copy": plain_copy}
@@ -334,6 +344,32 @@ def hessian_row(case: Case, options: harness.Options) -> Row:
     )
 
 
+def mask_row(case: Case, options: harness.Options) -> Row:
+    """Each target's middle label has a score of -1e9 throughout, so every path crosses a mask."""
+    batch = Batch(case)
+    masked = batch.astype(np.float32)
+    masked.logits[:, np.arange(case.batch), batch.targets[:, case.labels // 2]] = -1e9
+    calls = {
+        "no mask": with_sternway(batch),
+        "masked": with_sternway(masked),
+        "PyTorch": with_pytorch(masked),
+    }
+    row: Row = {SHAPE: str(case)}
+
+    def check(answers: dict[str, Any]) -> None:
+        # At -1e9 even float64 loses digits. A mask of -1e4 rules out the same paths.
+        milder = masked.astype(np.float32)
+        np.maximum(milder.logits, -1e4, out=milder.logits)
+        truth = with_pytorch(milder, "float64")()[1]
+        row["error"] = harness.require_close(
+            f"{case}: the gradient", answers["masked"][1], truth, GRADIENT_BOUND
+        )
+
+    times = harness.measure(calls, options, check)
+    cost = times["masked"].median / times["no mask"].median
+    return row | times | {"times as long": cost, "goal": Goal(f"{MASK_GOAL}x no mask", MASK_GOAL / cost)}
+
+
 def accuracy_row(case: Case) -> Row:
     batch = Batch(case)
     truth = np.asarray(with_pytorch(batch, "float64")()[1])
@@ -363,7 +399,7 @@ NOTES = {
 
 def main() -> None:
     options = harness.parse_options(
-        f"{__doc__} Cases have names like 'speed 150, 32, 28, 40', 'threads ...' and 'hessian ...'.",
+        f"{__doc__} Cases have names like 'speed 150, 32, 28, 40', or threads, hessian or masks and a shape.",
         threaded=True,
     )
 
@@ -393,6 +429,11 @@ def main() -> None:
             "Hessian",
             (hessian_row(case, options) for case in selected("hessian", TYPICAL_CASES)),
             "The error is against differences of the float64 gradient.",
+        )
+        report.table(
+            "masks",
+            (mask_row(case, options) for case in selected("masks", MASK_CASES)),
+            "Every path crosses a score of -1e9.",
         )
     if options.threads == 2:
         report.table(

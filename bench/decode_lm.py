@@ -1,4 +1,4 @@
-"""Decoding real speech with a language model and hot words, against pyctcdecode, flashlight-text and KenLM."""
+"""Decoding speech with a language model and hot words, against pyctcdecode, flashlight-text and KenLM."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ CACHE = Path(__file__).parent.parent / "build" / "bench-cache"
 LABELS = [token.lower() for token in librivox.TOKENS]
 OURS = ("sternway", "sternway.pyctcdecode")
 
-# Loads a model in a fresh process, and prints the seconds and how far that raised the peak of resident memory.
+# Loads a model in a fresh process, and prints the seconds and the growth of its peak resident memory.
 LOADER = """
 import re, sys, time, {module}
 def peak():
@@ -130,7 +130,9 @@ class Contest:
         answers: dict[str, Any] = {}
         calls = {name: lambda each=each: list(map(each, self.speech)) for name, each in decoders.items()}
         times = harness.measure(calls, self.options, answers.update)
-        return {name: {"decoder": name, **self.accuracy(answers[name]), "time": times[name]} for name in calls}
+        return {
+            name: {"decoder": name, **self.accuracy(answers[name]), "time": times[name]} for name in calls
+        }
 
     def decoders(self, hotwords: Callable[[Utterance], list[str] | None]) -> dict[str, Decode]:
         return {
@@ -144,7 +146,9 @@ class Contest:
         peer = rows["pyctcdecode"]
         for name, row in rows.items():
             ratio = peer["time"].median / row["time"].median
-            is_as_good = row["word error, %"] <= peer["word error, %"] and row["rare words"] >= peer["rare words"]
+            is_as_good = (
+                row["word error, %"] <= peer["word error, %"] and row["rare words"] >= peer["rare words"]
+            )
             goal = Goal("10x pyctcdecode, and as accurate", ratio / 10 * is_as_good) if name in OURS else None
             yield row | {"times faster": ratio, "goal": goal}
 
@@ -161,7 +165,11 @@ class Contest:
         for name in OURS:
             rows = self.run({"none": without[name], name: with_many[name]})
             ratio = rows[name]["time"].median / rows["none"]["time"].median
-            yield rows[name] | {"with none": rows["none"]["time"], "ratio": ratio, "goal": Goal("1.5x", 1.5 / ratio)}
+            yield rows[name] | {
+                "with none": rows["none"]["time"],
+                "ratio": ratio,
+                "goal": Goal("1.5x", 1.5 / ratio),
+            }
 
     def wider(self) -> Iterator[Row]:
         for width, threshold in [(10, 5), (100, 10), (100, 20), (500, 30)]:
@@ -195,7 +203,7 @@ def main() -> None:
     parser.add_argument(
         "speech",
         type=Path,
-        help="a folder of English recordings. A line of its utterances.tsv is a file, its text in lower case, "
+        help="a folder of English recordings. A line of its utterances.tsv is a file, its lower-case text, "
         "and JSON lists of its rare words and of its hot words",
     )
     parser.add_argument("model", type=Path, help="a language model of lower-case words")

@@ -233,9 +233,12 @@ def main_cases() -> Iterator[Case]:
 def further_cases() -> Iterator[Case]:
     """Shapes that take other paths through the kernels."""
     yield from reduction_cases((131072, 29), -1)
+    yield from softmax_cases("softmax", (131072, 32), -1)
+    yield from logsumexp_cases((131072, 32), -1)
     yield from reduction_cases((64, 256, 256), 1)
     yield from frame_cases((16, 160000), 400, 160, frames_first=True)
     yield from joining_cases(64, (16384, 3))
+    yield from joining_cases(64, (16384, 6))
     yield cast_case(4 * 2**20, "bfloat16")
     yield cast_case(4 * 2**20, "int64")
     yield ctc_loss_grad_case((1000, 128, 29))

@@ -7,15 +7,15 @@ lacks one of its tables.
 from __future__ import annotations
 
 import argparse
-import itertools
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import results
-from results import Goal, Parts, Row, Timing
+from results import Parts, Row, Timing
 
 SHAPE = "T, B, V, L"
 DTYPES = ("float32", "bfloat16")
@@ -60,21 +60,11 @@ class Source:
 
 
 def table(rows: list[Row]) -> str:
-    """Columns of the same name are told apart by spaces at the end, which do not show."""
     return re.sub(" +", " ", results.markdown(rows, aligned=False))
 
 
-def marked(cell: object, goal: Goal | None) -> str:
-    """Bold if it misses its goal."""
-    return results.text(cell) if goal is None or goal.met else f"**{results.text(cell)}**"
-
-
-def lead(row: Row | None) -> str | None:
-    return marked(row["times faster"], row["goal"]) if row and "times faster" in row else None
-
-
-def own_time(row: Row | None) -> str | None:
-    return marked(row["sternway"], row.get("half goal")) if row else None
+def columns_of(source: Source, part: str, title: str, columns: tuple[str, ...]) -> str:
+    return table([{column: row[column] for column in columns} for row in source.rows(part, title)])
 
 
 def machine(source: Source) -> str:
@@ -97,54 +87,19 @@ def speed_chart(source: Source) -> str:
 
 
 def ctc_speed(source: Source) -> str:
-    columns = (SHAPE, "sternway", "PyTorch", "optax", "warp-ctc")
-    return table(
-        [
-            {column: row[column] for column in columns} | {"times faster": lead(row), "copies": row["copies"]}
-            for row in source.rows("ctc", "float32")
-        ]
-    )
-
-
-def ctc_variants(source: Source) -> str:
-    half, half_two = source.named("ctc", "bfloat16"), source.named("ctc-2", "bfloat16")
-    return table(
-        [
-            {
-                SHAPE: name,
-                "two threads": own_time(two),
-                "times faster": lead(two),
-                "bfloat16": own_time(half.get(name)),
-                "times faster ": lead(half.get(name)),
-                "bfloat16, two threads": own_time(half_two.get(name)),
-                "times faster  ": lead(half_two.get(name)),
-            }
-            for name, two in source.named("ctc-2", "float32").items()
-        ]
-    )
-
-
-def ctc_second_thread(source: Source) -> str:
-    return table(
-        [
-            {SHAPE: row[SHAPE], "speed-up": marked(row["speed-up"], row["goal"]), "ceiling": row["ceiling"]}
-            for row in source.rows("ctc-2", "second thread")
-        ]
-    )
+    """The plain shapes. The chart has their variants too."""
+    columns = (SHAPE, "sternway", "PyTorch", "optax", "warp-ctc", "times faster")
+    rows = [
+        row for row in source.rows("ctc", "float32") if row[SHAPE][-1].isdigit() and "x" not in row[SHAPE]
+    ]
+    return table([{column: row[column] for column in columns} for row in rows])
 
 
 def ctc_accuracy(source: Source) -> str:
     import charts
 
     rows = source.rows("ctc", "accuracy")
-    lines: dict[int, Row] = {}
-    for row in sorted(rows, key=lambda row: (row["T"], row["scale"])):
-        line = lines.setdefault(row["T"], {"T": row["T"]})
-        scale = f" x{row['scale']}" * (row["scale"] != 1)
-        line[f"sternway{scale}"] = marked(f"{row['sternway']:.1e}", row["goal"])
-        line[f"PyTorch{scale}"] = f"{row['PyTorch']:.2g}"
-    chart = source.chart("gradient-error.svg", "Gradient error against length", charts.gradient_error(rows))
-    return f"{chart}\n\n{table(list(lines.values()))}"
+    return source.chart("gradient-error.svg", "Gradient error against length", charts.gradient_error(rows))
 
 
 def frameworks(source: Source) -> str:
@@ -153,109 +108,68 @@ def frameworks(source: Source) -> str:
         [
             {
                 SHAPE: name,
-                "PyTorch, `from_logits=True`": lead(row),
+                "PyTorch, `from_logits=True`": row["times faster"],
                 "PyTorch, drop-in": row["drop-in, times faster"],
-                "Paddle": lead(paddle.get(name)),
-                "JAX": lead(jax.get(name)),
+                "Paddle": paddle[name]["times faster"],
+                "JAX": jax[name]["times faster"],
             }
             for name, row in source.named("frameworks", "PyTorch").items()
         ]
     )
 
 
-def fastest_peer(row: Row) -> str:
-    peers = {name: cell for name, cell in row.items() if isinstance(cell, Timing)}
-    name = min(peers.keys() - {"sternway", "copy"}, key=lambda name: peers[name].median)
-    return f"{name} {peers[name]}"
+def span(values: list[float]) -> str | None:
+    ends = dict.fromkeys(f"{end(values):.1f}" for end in (min, max)) if values else ()
+    return " to ".join(ends) or None
 
 
-def operators(source: Source, part: str) -> str:
-    bfloat16 = source.named(part, "bfloat16")
-    float16 = source.named(part, "float16") if part == "operators" else None
+def operators(source: Source) -> str:
+    """The range of the lead over all shapes, with each gradient beside its operator."""
+    leads: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for dtype in DTYPES:
+        for row in source.rows("operators", dtype):
+            if "times faster" in row:
+                leads[row["case"].split()[0], dtype].append(row["times faster"])
     return table(
         [
             {
-                "case": name.removesuffix(" axis -1"),
-                "float32": row["sternway"],
-                "fastest peer": fastest_peer(row),
-                "times faster": lead(row),
-                "copies": row["copies"],
-                "bfloat16": own_time(bfloat16.get(name)),
-                "times faster ": lead(bfloat16.get(name)),
-                **({} if float16 is None else {"float16": own_time(float16.get(name))}),
+                "operator": name,
+                "float32": span(leads[name, "float32"]),
+                "its gradient": span(leads[f"{name}_grad", "float32"]),
+                "bfloat16": span(leads[name, "bfloat16"]),
+                "its gradient ": span(leads[f"{name}_grad", "bfloat16"]),
             }
-            for name, row in source.named(part, "float32").items()
+            for name in dict.fromkeys(name for name, _ in leads if not name.endswith("_grad"))
         ]
     )
 
 
-def tiny_calls(source: Source) -> str:
-    native = source.named("tiny", "C++")
-    lines = []
-    for name, row in source.named("tiny", "Python").items():
-        line = {"operator": name, "Python": marked(row["sternway"], row["goal"]), "PyTorch": row["PyTorch"]}
-        if cxx := native.get(name):
-            line["C++"], line["C++ with `out`"] = cxx["sternway"], marked(cxx["with out"], cxx["goal"])
-            line["its heap allocations"] = marked(cxx["heap allocations"], cxx["heap goal"])
-        lines.append(line)
-    return table(lines)
+def slower_operators(source: Source) -> str:
+    """The float32 cases that a peer wins."""
 
+    def loss(row: Row) -> str:
+        peers = {name: cell.median for name, cell in row.items() if isinstance(cell, Timing)}
+        winner = min(peers.keys() - {"sternway", "copy"}, key=peers.__getitem__)
+        return f"`{row['case'].removesuffix(' axis -1')}` ({row['times faster']:.2f} of {winner}'s speed)"
 
-def scaling(source: Source) -> str:
-    def per_work(rows: list[Row], what: str) -> str:
-        return ", ".join(
-            marked(f"{row[f'{what} grows'] / row['work grows']:.2f}", row[f"{what} goal"]) for row in rows
-        )
-
-    lines = []
-    for name, group in itertools.groupby(source.rows("scaling", "growth"), lambda row: row["case"]):
-        rows = list(group)
-        lines.append(
-            {
-                "from": name.removesuffix(" axis -1"),
-                "ten times the": ", ".join(row["size"] for row in rows),
-                "time": per_work(rows, "time"),
-                "a copy's time": ", ".join(f"{row['copy time per byte grows']:.2f}" for row in rows),
-                "peak memory": per_work(rows, "memory"),
-            }
-        )
-    return table(lines)
-
-
-def whole_part(source: Source, part: str, without: tuple[str, ...] = ()) -> str:
-    """Every table under its title, less the columns whose figures the page has elsewhere."""
-    if part not in source.parts:
-        raise NotMeasured(f"the part {part}")
-
-    def shown(cell: object) -> object:
-        return results.text(cell).replace(results.verdict(False), "**missed**")
-
-    pieces = []
-    for title, stored in source.parts[part]["tables"].items():
-        rows = [
-            {key: shown(cell) for key, cell in row.items() if key not in without} for row in stored["rows"]
-        ]
-        pieces += [textwrap.fill(f"{title.rstrip('.')}. {stored['notes']}".strip(), 120), table(rows)]
-    return "\n\n".join(pieces)
+    lost = [loss(row) for row in source.rows("operators", "float32") if row["times faster"] < 1]
+    return textwrap.fill(f"In float32, a peer won {', '.join(lost) or 'no case'} in this run.", 120)
 
 
 BLOCKS: dict[str, Callable[[Source], str]] = {
     "machine": machine,
     "speed-chart": speed_chart,
     "ctc": ctc_speed,
-    "ctc-variants": ctc_variants,
-    "ctc-second-thread": ctc_second_thread,
     "ctc-accuracy": ctc_accuracy,
-    "transducer": partial(whole_part, part="transducer"),
-    "transducer-second-thread": partial(whole_part, part="transducer-2"),
     "frameworks": frameworks,
-    "operators": partial(operators, part="operators"),
-    "operators-two-threads": partial(operators, part="operators-2"),
-    "tiny-calls": tiny_calls,
-    "scaling": scaling,
-    "align": partial(whole_part, part="align"),
-    "decode": partial(whole_part, part="decode"),
-    "opencl": partial(whole_part, part="opencl", without=("CPU kernel", "PyTorch")),
+    "rnnt": partial(
+        columns_of,
+        part="transducer",
+        title="RNN-T",
+        columns=("B, T, U, V", "sternway", "torchaudio", "Paddle", "times faster"),
+    ),
+    "operators": operators,
+    "slower-operators": slower_operators,
 }
 
 
@@ -268,7 +182,7 @@ def rewrite(page: Path, parts: Parts) -> None:
         if name not in BLOCKS or block[0].count("<!-- begin") > 1:
             raise SystemExit(f"{page}: the block {name} is unknown, or has no end")
         try:
-            return f"{begin}\n{BLOCKS[name](source)}\n\n{end}"
+            return f"{begin}{BLOCKS[name](source)}\n{end}"
         except NotMeasured as missing:
             print(f"The block {name} stays as it is, since the results lack {missing}.")
             return block[0]

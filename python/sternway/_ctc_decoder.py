@@ -104,9 +104,10 @@ class CtcDecoder:
         self._native = _core._ctc_decoder(
             self._labels, native_model, blank, self._allowed_words, self._known_words, unit
         )
-        if (hotwords := options.get("hotwords")) is not None:
-            is_weighted = isinstance(hotwords, Mapping)
-            options["hotwords"] = {**hotwords} if is_weighted else as_strings("hotwords", hotwords)
+        if isinstance(hotwords := options.get("hotwords"), Mapping):
+            options["hotwords"] = dict(hotwords)
+        elif hotwords is not None:
+            options["hotwords"] = as_strings("hotwords", hotwords)
         self._options = options
         self._last_hotwords: tuple[object, _core._Hotwords] | None = None
         self._native_options: dict[str, Any] = {}

@@ -76,7 +76,7 @@ class NgramModel:
     def word_scores(
         self, sentence: str | bytes, bos: bool = True, eos: bool = True
     ) -> list[tuple[float, int, bool]]:
-        """Each term of `score`: its value, the length of the n-gram that gave it, and if the word is unknown."""
+        """Each term of `score`: its value, the length of its n-gram, and whether the word is unknown."""
         return self._native.word_scores(sentence, bos, eos)
 
     def __reduce__(self) -> tuple[type[NgramModel], tuple[str]]:

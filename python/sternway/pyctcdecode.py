@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -260,14 +260,14 @@ class BeamSearchDecoderCTC:
     ) -> SearchOptions:
         if not beam_prune_logp <= 0:
             raise _core.ValueError(f"decode: beam_prune_logp is {beam_prune_logp}, but must be at most 0")
-        options: Any = self._language_model._weights() if self._language_model else {}
+        options = self._language_model._weights() if self._language_model else {}
         options.update(beam_width=beam_width, beam_threshold=-beam_prune_logp)
         options.update(token_min_logp=token_min_logp, prune_history=prune_history)
         if hotwords is not None:
             options.update(
                 hotwords=single_words(as_strings("hotwords", hotwords)), hotword_weight=hotword_weight
             )
-        return SearchOptions(**options)
+        return cast(SearchOptions, options)
 
     def _state_after(self, before: tuple[str, ...], beam: Transcript) -> LMState | None:
         if not self._language_model:

@@ -98,12 +98,17 @@ def text_score(text, model, by_character, allowed, hotwords, alpha, beta, unk_sc
     def units_of(phrase):
         return list(phrase.replace(" ", "")) if by_character else phrase.split()
 
-    if allowed and not all(is_made_of(run, allowed) if by_character else run in allowed for run in text.split()):
+    if allowed and not all(
+        is_made_of(run, allowed) if by_character else run in allowed for run in text.split()
+    ):
         return None
     units = units_of(text)
     phrases = [(units_of(phrase), weight) for phrase, weight in hotwords.items()]
     score = sum(
-        weight for phrase, weight in phrases for i in range(len(units)) if units[i : i + len(phrase)] == phrase
+        weight
+        for phrase, weight in phrases
+        for i in range(len(units))
+        if units[i : i + len(phrase)] == phrase
     )
     if model is None:
         return score

@@ -128,7 +128,7 @@ def test_known_words_and_context(tmp_path):
         ("paris", "parit", "Parit"),
         ("ÉTÉ", "ÉTŁ", "étł"),
         ("ёжи", "ёжа", "ЁЖА"),
-        ("οδοι", "οδος", "ΟΔΟΣ"),  # noqa: RUF001
+        ("οδοι", "οδος", "ΟΔΟΣ"),
         ("ılıt", "ılıi", "ILIİ"),  # noqa: RUF001
     ],
 )
@@ -200,7 +200,10 @@ def test_hot_words():
 def test_lists_of_hot_words():
     scores = spoken("cat", LETTERS, {2: ("b", 0.1)})
     decoder = sw.CtcDecoder(LETTERS, hotwords=iter(["cab"]))
-    assert [decoder.decode(scores, **options)[0].text for options in ({}, {"hotwords": None})] == ["cab", "cat"]
+    assert [decoder.decode(scores, **options)[0].text for options in ({}, {"hotwords": None})] == [
+        "cab",
+        "cat",
+    ]
     assert [decoder.decode(scores, hotword_weight=weight)[0].text for weight in (1, 5)] == ["cat", "cab"]
     hotwords = ["dog"]
     assert decoder.decode(scores, hotwords=hotwords)[0].text == "cat"
@@ -217,7 +220,9 @@ def test_allowed_words_at_dead_ends():
     assert decoder.decode(impossible) == [sw.Transcript("", [], -math.inf, -math.inf)]
 
 
-@pytest.mark.parametrize("options", [{}, {"n_best": 5, "max_delay": 40}, {"hotwords": ["a tab"], "beam_width": 7}])
+@pytest.mark.parametrize(
+    "options", [{}, {"n_best": 5, "max_delay": 40}, {"hotwords": ["a tab"], "beam_width": 7}]
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_stream_ends_like_one_call(decoder, options, seed):
     scores = speech(700, seed)
@@ -239,7 +244,10 @@ def test_a_stream_ends_like_one_call(decoder, options, seed):
 def test_a_stream_tells_final_words_from_pending_ones():
     stream = sw.CtcDecoder(LETTERS, CATS).stream()
     final, pending = stream.push(spoken("a cat ca", LETTERS))
-    assert ([word[:3] for word in final], [word.text for word in pending]) == ([("a", 0, 1), ("cat", 4, 9)], ["ca"])
+    assert ([word[:3] for word in final], [word.text for word in pending]) == (
+        [("a", 0, 1), ("cat", 4, 9)],
+        ["ca"],
+    )
     assert [word.text for word in stream.push(spoken("b ", LETTERS)).final] == ["cab"]
 
 
@@ -361,4 +369,6 @@ def test_progress_can_end_a_call_but_not_enter_its_stream(decoder):
 def test_decoders_and_results_pickle():
     decoder = sw.CtcDecoder([*"abct", " ", "-"], CATS, blank=-1, alpha=1, hotwords={"tab": 3}, n_best=2)
     results = decoder.decode(scores := speech(60, 0))
-    assert pickle.loads(pickle.dumps(decoder)).decode(scores) == pickle.loads(pickle.dumps(results)) == results
+    assert (
+        pickle.loads(pickle.dumps(decoder)).decode(scores) == pickle.loads(pickle.dumps(results)) == results
+    )

@@ -95,7 +95,9 @@ def test_scores_follow_the_back_off_rule(load, order, has_gaps):
     for words in sentences_for(model):
         for bos, eos in [(True, True), (True, False), (False, True)]:
             # The sum is in float32.
-            assert ours.score(" ".join(words), bos, eos) == pytest.approx(model.score(words, bos, eos), rel=1e-6)
+            assert ours.score(" ".join(words), bos, eos) == pytest.approx(
+                model.score(words, bos, eos), rel=1e-6
+            )
 
 
 @pytest.mark.parametrize("order", [2, 5])
@@ -188,7 +190,11 @@ def test_odd_models(load):
     assert load(CATS.replace("-1.75\tact", "0.002\tact")).score("act", False, False) == 0
     assert load(CATS.replace("\tcab\t-0.125", "\tcab\t-inf")).score("cab a", False, False) == -math.inf
     no_markers = load("\\data\\\nngram 1=1\nngram 2=0\n\\1-grams:\n-1 a\n\\end\\")
-    assert (no_markers.order, no_markers.score("a a", eos=False), no_markers.score("b", eos=False)) == (2, -2, -100)
+    assert (no_markers.order, no_markers.score("a a", eos=False), no_markers.score("b", eos=False)) == (
+        2,
+        -2,
+        -100,
+    )
     assert sw.CtcDecoder(["", " ", "a"], no_markers, beta=0).decode(np.zeros((0, 3)))[0].score == 0
 
 
@@ -278,7 +284,12 @@ def test_a_mapped_file_may_be_deleted_but_not_overwritten(tmp_path):
     paths[0].unlink()
     paths[1].write_bytes(b"")
     assert deleted.score("a cat") == -0.4375
-    for use in (overwritten.words, lambda: decoder.decode(scores), lambda: stream.push(scores), stream.finish):
+    for use in (
+        overwritten.words,
+        lambda: decoder.decode(scores),
+        lambda: stream.push(scores),
+        stream.finish,
+    ):
         with pytest.raises(sw.ValueError, match="overwritten since"):
             use()
 

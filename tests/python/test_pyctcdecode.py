@@ -41,7 +41,14 @@ def test_arguments_and_defaults_are_the_same(theirs):
         return [(each.name, each.default) for each in inspect.signature(function).parameters.values()]
 
     methods = ["decode", "decode_beams", "decode_batch", "decode_beams_batch", "reset_params"]
-    for name in ["build_ctcdecoder", "LanguageModel", *methods, "save_to_dir", "load_from_dir", "load_from_hf_hub"]:
+    for name in [
+        "build_ctcdecoder",
+        "LanguageModel",
+        *methods,
+        "save_to_dir",
+        "load_from_dir",
+        "load_from_hf_hub",
+    ]:
         assert parameters(ours, name) == parameters(theirs, name)
 
 
@@ -75,7 +82,9 @@ def test_subwords_are_the_same(theirs):
     labels = ["<unk>", "▁a", "▁ca", "▁c", "at", "b", "t"]
     probabilities = np.zeros((5, 8))
     probabilities[[0, 1, 2, 2, 3, 3, 4], [1, 7, 2, 7, 5, 6, 7]] = [1, 1, 0.999, 0.001, 0.6, 0.4, 1]
-    beams, expected = (each.build_ctcdecoder(labels, CATS, WORDS).decode_beams(probabilities) for each in (ours, theirs))
+    beams, expected = (
+        each.build_ctcdecoder(labels, CATS, WORDS).decode_beams(probabilities) for each in (ours, theirs)
+    )
     assert_same_beams(beams, expected)
 
 
@@ -155,7 +164,9 @@ def test_it_is_a_decoder_for_the_speech_pipeline(torch, tmp_path):
     labels = ["<pad>", "|", *LABELS[2:]]
     (tmp_path / "vocab.json").write_text(json.dumps({label: i for i, label in enumerate(labels)}))
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "conv_dim": [4] * 7}
-    model = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(vocab_size=6, intermediate_size=4, **sizes))
+    model = transformers.Wav2Vec2ForCTC(
+        transformers.Wav2Vec2Config(vocab_size=6, intermediate_size=4, **sizes)
+    )
     model.lm_head.register_forward_hook(lambda *_: torch.from_numpy(DOUBTFUL)[None])
     pipeline = transformers.pipeline(
         "automatic-speech-recognition",

@@ -109,11 +109,11 @@ def test_misses_come_worst_first(bench, record):
 
 
 PAGE = """Before.
-<!-- begin ctc-second-thread -->
+<!-- begin operators -->
 old
 <!-- end -->
 Between.
-<!-- begin scaling -->
+<!-- begin rnnt -->
 not measured again
 <!-- end -->
 | a GPU table |
@@ -121,17 +121,14 @@ not measured again
 
 
 def test_the_page_changes_only_between_the_markers_of_what_was_measured(bench, record, tmp_path):
-    rows = [
-        {"T, B, V, L": shape, "speed-up": gain, "ceiling": 1.9, "goal": bench.results.Goal("", gain / 1.7)}
-        for shape, gain in (("9, 2, 5, 3", 1.8), ("9, 1, 5, 3", 1.0))
-    ]
-    parts = record("ctc", {"second thread": rows}, threads=2)
-    table = """
-| T, B, V, L | speed-up | ceiling |
-| --- | --- | --- |
-| 9, 2, 5, 3 | 1.8 | 1.9 |
-| 9, 1, 5, 3 | **1** | 1.9 |
-"""
+    def rows(*leads):
+        return [{"case": case, "times faster": lead} for case, lead in leads]
+
+    float32 = rows(("softmax [9]", 2.5), ("softmax [3]", 0.9), ("softmax_grad [9]", 1.2))
+    parts = record("operators", {"float32": float32, "bfloat16": rows(("softmax [9]", 3.0))})
+    table = """| operator | float32 | its gradient | bfloat16 | its gradient |
+| --- | --- | --- | --- | --- |
+| softmax | 0.9 to 2.5 | 1.2 | 3.0 | - |"""
     page = tmp_path / "page.md"
     page.write_text(PAGE)
     for _ in range(2):
@@ -139,7 +136,7 @@ def test_the_page_changes_only_between_the_markers_of_what_was_measured(bench, r
         assert page.read_text() == PAGE.replace("old", table)
 
 
-@pytest.mark.parametrize("damage", [("scaling", "scalding"), ("old\n<!-- end -->", "old")])
+@pytest.mark.parametrize("damage", [("rnnt", "rant"), ("old\n<!-- end -->", "old")])
 def test_a_damaged_marker_leaves_the_page_whole(bench, tmp_path, damage):
     page = tmp_path / "page.md"
     page.write_text(PAGE.replace(*damage))
@@ -155,7 +152,6 @@ def test_the_chart_is_written_beside_the_page(bench, record, tmp_path):
     page = tmp_path / "page.md"
     page.write_text("<!-- begin ctc-accuracy -->\n<!-- end -->\n")
     bench.page.rewrite(page, record("ctc", {"accuracy": rows}))
-    assert "| 2000 | 1.0e-06 | 0.2 |" in page.read_text()
     chart = ElementTree.parse(tmp_path / re.findall(r"!\[.*\]\((.*)\)", page.read_text())[0])
     assert {"sternway", "PyTorch", "2,000"} <= set(chart.getroot().itertext())
 

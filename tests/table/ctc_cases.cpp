@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 
 #include "ctc_check.h"
 #include "sternway/error.h"
@@ -41,6 +42,16 @@ void add(Table& table, const std::string& group, bool chosen, const CtcCase& spe
 CtcCase in_some_form(CtcCase spec, int64_t turn) {
   spec.scores = static_cast<ScoreForm>(turn % 3);
   return with_some_inputs(std::move(spec), turn);
+}
+
+void normalise(Sequence& sequence) {
+  for (int64_t t = 0; t < sequence.frames; ++t) {
+    const std::span row(&sequence.score(t, 0), static_cast<std::size_t>(sequence.classes));
+    const double peak = std::ranges::max(row);
+    double sum = 0;
+    for (const double score : row) sum += std::exp(score - peak);
+    for (double& score : row) score -= peak + std::log(sum);
+  }
 }
 
 void add_enumerated(Table& table) {
@@ -245,6 +256,31 @@ void add_sizes(Table& table) {
   add_sized("threaded", false, {.frames = {100, 90, 3}, .labels = {20, 31, 1}, .classes = 1024});
 }
 
+/// The CPU runs short sequences side by side, so these batches fill several vectors and part of another.
+void add_short_sequences(Table& table) {
+  constexpr std::array kClasses{2, 7, 11, 15, 16, 17, 31, 37, 48, 97, 130};
+  constexpr std::array kFrames{1, 2, 9, 25, 50, 151, 256};
+  for (int64_t turn = 0; turn < 154; ++turn) {
+    const int64_t frames = rotating(kFrames, turn);
+    const int64_t labels = std::min<int64_t>(frames * (1 + turn % 4) / 4, 30);
+    CtcCase spec{.classes = rotating(kClasses, turn),
+                 .dtype = some_dtype(turn),
+                 .scale = rotating(std::array{1.0, 1.0, 3.0, 8.0, 25.0}, turn),
+                 .options = {.blank = turn % 3 == 1 ? -1 : 0,
+                             .reduction = static_cast<Reduction>(turn / 5 % 3),
+                             .from_logits = turn % 4 != 2,
+                             .zero_infinity = turn % 2 == 0},
+                 .upstream = static_cast<Upstream>(turn / 3 % 3)};
+    for (int64_t b = 0; b < 13 + turn % 9; ++b) {
+      spec.frames.push_back(turn % 3 == 0 ? frames : frames - b * 7 % (frames / 2 + 1));
+      spec.labels.push_back(turn % 6 == 0 ? labels : labels - b * 5 % (labels + 1));
+    }
+    // Scores that are taken as they are join a group only if they are log-probabilities.
+    if (!spec.options.from_logits) spec.edit = [](Sequence& sequence, int64_t) { normalise(sequence); };
+    add(table, "short", turn % 5 == 0, in_some_form(spec, turn));
+  }
+}
+
 /// The CPU keeps the exponentials of the first two shapes, and threads share the rows of one sequence.
 void add_large_alphabets(Table& table) {
   constexpr std::array<std::array<int64_t, 3>, 3> kShapes{{{21, 97, 8}, {301, 1031, 19}, {70, 4099, 5}}};
@@ -283,6 +319,18 @@ void add_large_alphabets(Table& table) {
        }});
 }
 
+/// `spec` with enough neighbours to fill the widest vector, and with log-probabilities in place of raw
+/// scores.
+CtcCase in_a_group(CtcCase spec) {
+  spec.frames.resize(8, 22);
+  spec.labels.resize(8, 5);
+  spec.edit = [edit = spec.edit, from_logits = spec.options.from_logits](Sequence& sequence, int64_t index) {
+    if (!from_logits) normalise(sequence);
+    edit(sequence, index);
+  };
+  return spec;
+}
+
 /// Edits of sequence 1, which its neighbours must not notice.
 void add_hard_scores(Table& table) {
   int64_t turn = 0;
@@ -299,6 +347,7 @@ void add_hard_scores(Table& table) {
           if (index == 1) edit(sequence, dtype);
         };
         add(table, group, turn % 8 == 4 || turn % 8 == turn / 8 % 8, in_some_form(spec, turn));
+        if (dtype == DType::float32) add(table, group, false, in_some_form(in_a_group(spec), turn));
         ++turn;
       }
     }
@@ -545,6 +594,7 @@ void add_ctc_cases(Table& table) {
   add_options(table);
   add_hessians(table);
   add_sizes(table);
+  add_short_sequences(table);
   add_large_alphabets(table);
   add_hard_scores(table);
   add_ctc_mask_cases(table);

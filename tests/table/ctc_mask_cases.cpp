@@ -135,6 +135,22 @@ Array masked_scores(Random& random, const Dims& shape, DType dtype) {
   return scores;
 }
 
+/// Masks of one size, as `masked_fill` leaves them, or nearly so, as when they are added to the scores.
+Array evenly_masked_scores(Random& random, const Dims& shape, DType dtype) {
+  const double mask = rotating(std::array{-3e7, -1e9, -1e15, -1e30}, random.below(4));
+  const double scale = rotating(std::array{1.0, 30.0, 3000.0}, random.below(3));
+  const bool is_added = random.below(2) == 0;
+  const int64_t always_masked = random.below(3);
+  Array scores(shape, dtype);
+  for (int64_t i = 0; i < scores.size(); ++i) {
+    const int64_t label = i % shape[2];
+    const double score = scale * random.normal();
+    const bool masked = label == always_masked || (label < 3 && random.below(4) == 0);
+    scores.set(i, masked ? mask + (is_added ? score : 0) : score);
+  }
+  return scores;
+}
+
 }  // namespace
 
 void add_ctc_mask_cases(Table& table) {
@@ -147,8 +163,8 @@ void add_ctc_mask_cases(Table& table) {
                        for (int round = 0; round < 6; ++round) {
                          std::vector<int64_t> labels(1 + trial.random.below(3));
                          for (int64_t& label : labels) label = 1 + trial.random.below(2);
-                         check_exactly(trial, masked_scores(trial.random, shape, dtype), labels,
-                                       round % 2 == 0);
+                         for (const auto draw : {masked_scores, evenly_masked_scores})
+                           check_exactly(trial, draw(trial.random, shape, dtype), labels, round % 2 == 0);
                        }
                      }});
   }

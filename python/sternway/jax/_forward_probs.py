@@ -39,7 +39,9 @@ def _log_alphas(
     unreached = jnp.full(labels.shape, log_zero)
     start = (jnp.pad(unreached, ((0, 0), (1, 0))), unreached)
     frames: Any = tuple(x.swapaxes(0, 1) for x in (log_probs[..., blank, None], of_labels, padded))
-    last, (blanks, spelled) = jax.lax.scan(advance, start, frames)
+    history: States
+    last, history = jax.lax.scan(advance, start, frames)
+    blanks, spelled = history
     # As in optax, the last frame's blanks also take in the paths that end on the label before them.
     blanks = blanks.at[-1:].set(jnp.logaddexp(last[0], on_the_left(last[1])))
     return jnp.minimum(blanks, 0), jnp.minimum(spelled, 0)

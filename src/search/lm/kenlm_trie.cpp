@@ -1,10 +1,9 @@
 // KenLM's trie format. The trie is reversed: an n-gram's children put one more word in front of it. After the
 // header come:
 //
-//   words      how many there are beside <unk>, and their hashes in rising order; the i-th has the index i +
-//   1 codebooks  if quantised: a version and the two code widths in 8 bytes, and then for each order from 2
-//   the
-//              floats that its probability codes and its back-off codes stand for
+//   words      how many there are beside <unk>, and their hashes in rising order, indexed from 1
+//   codebooks  if quantised: a version and the two code widths in 8 bytes, and then for each order from 2
+//              the floats that its probability codes and its back-off codes stand for
 //   unigrams   (probability, back-off, first child in 64 bits) by index, with room for two more
 //   levels     for each order from 2, packed records of bit fields, with room for one more
 //

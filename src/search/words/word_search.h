@@ -3,11 +3,9 @@
 // A beam search over texts. A hypothesis is a text and the class of its last frame, and sums the probability
 // of all paths to that pair, whichever tokens they use. In each frame:
 //
-// 1. Each hypothesis is extended by the frame's best class. The best result sets a floor, `beam_threshold`
-// below.
+// 1. Each hypothesis is extended by the frame's best class. A floor lies `beam_threshold` below the best.
 // 2. The other classes that could keep a hypothesis above the floor follow, best first. The floor rises with
-// each
-//    new best, and when there are more candidates than the beam has room for.
+//    each new best, and when there are more candidates than the beam has room for.
 // 3. The candidates above the floor become the beam. Only they get their tokens recorded.
 //
 // Nothing depends on how the frames are cut into calls, so a stream and a single call give the same bits.
