@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ctc
+import ctc_contenders
 import harness
 import numpy as np
 from harness import Goal, Row
@@ -17,7 +18,7 @@ Calls = dict[str, harness.Call]
 OWN = "its own"
 
 
-def torch_calls(batch: ctc.Batch) -> Calls:
+def torch_calls(batch: ctc_contenders.Batch) -> Calls:
     import torch
 
     import sternway.torch as swt
@@ -40,7 +41,7 @@ def torch_calls(batch: ctc.Batch) -> Calls:
     return {name: functools.partial(step, loss_of) for name, loss_of in losses.items()}
 
 
-def paddle_calls(batch: ctc.Batch) -> Calls:
+def paddle_calls(batch: ctc_contenders.Batch) -> Calls:
     import paddle
 
     import sternway.paddle as swp
@@ -61,13 +62,13 @@ def paddle_calls(batch: ctc.Batch) -> Calls:
     return {name: functools.partial(step, function) for name, function in functions.items()}
 
 
-def jax_calls(batch: ctc.Batch) -> Calls:
+def jax_calls(batch: ctc_contenders.Batch) -> Calls:
     import jax
     import optax  # type: ignore[import-untyped]
 
     import sternway.jax as swj
 
-    arguments = jax.device_put(ctc.optax_arguments(batch), jax.devices("cpu")[0])
+    arguments = jax.device_put(ctc_contenders.optax_arguments(batch), jax.devices("cpu")[0])
 
     def compiled(function: Callable[..., Any]) -> harness.Call:
         step = jax.jit(jax.value_and_grad(lambda *x: (function(*x) / batch.labels).mean()))
@@ -80,19 +81,25 @@ def jax_calls(batch: ctc.Batch) -> Calls:
 FRAMEWORKS = {"PyTorch": (torch_calls, 20), "Paddle": (paddle_calls, 8), "JAX": (jax_calls, 5)}
 
 
-def true_answer(batch: ctc.Batch) -> tuple[Any, Any]:
-    losses, grads = map(np.asarray, ctc.with_pytorch(batch, "float64")())
+def true_answer(batch: ctc_contenders.Batch) -> tuple[Any, Any]:
+    losses, grads = map(np.asarray, ctc_contenders.with_pytorch(batch, "float64")())
     weights = 1 / (batch.labels * len(batch.labels))
     return losses @ weights, grads * weights[:, None]
 
 
-def race(framework: str, case: ctc.Case, batch: ctc.Batch, truth: Any, options: harness.Options) -> Row:
+def race(
+    framework: str,
+    case: ctc_contenders.Case,
+    batch: ctc_contenders.Batch,
+    truth: Any,
+    options: harness.Options,
+) -> Row:
     make_calls, goal = FRAMEWORKS[framework]
 
     def check(answers: dict[str, Any]) -> None:
         for name, answer in answers.items():
             bound = ctc.PEER_BOUND if name == OWN else ctc.GRADIENT_BOUND
-            ctc.compare(f"{framework} {case}: {name}", answer, truth, bound, framework == "JAX")
+            ctc_contenders.compare(f"{framework} {case}: {name}", answer, truth, bound, framework == "JAX")
 
     times = harness.measure(make_calls(batch), options, check, before_turn=harness.settle)
     row: Row = {ctc.SHAPE: str(case), OWN: times[OWN], "sternway": times["sternway"]}
@@ -116,7 +123,7 @@ def main() -> None:
     tables: dict[str, list[Row]] = {framework: [] for framework in FRAMEWORKS}
     for case in ctc.TYPICAL_CASES:
         if chosen := [framework for framework in FRAMEWORKS if options.selects(f"{framework} {case}")]:
-            batch = ctc.Batch(case)
+            batch = ctc_contenders.Batch(case)
             truth = true_answer(batch)
             for framework in chosen:
                 tables[framework].append(race(framework, case, batch, truth, options))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import ctc
+import ctc_contenders
 import harness
 import numpy as np
 from harness import Row
@@ -105,20 +106,20 @@ def operator_row(case: Case, options: harness.Options) -> Row:
     return {"operator": f"{case.name} {case.dtype}", **times, "OpenCL / CPU kernel": ratio}
 
 
-def ctc_row(case: ctc.Case, options: harness.Options) -> Row:
-    batch = ctc.Batch(case)
+def ctc_row(case: ctc_contenders.Case, options: harness.Options) -> Row:
+    batch = ctc_contenders.Batch(case)
     logits = sw.tensor(batch.logits, device=DEVICE)
     arguments = (logits, batch.targets, batch.frames, batch.labels)
     calls = {
         "OpenCL": finished(
             lambda: [sw.ctc_loss(*arguments)] if case.loss_only else sw.ctc_loss_and_grad(*arguments)
         ),
-        "CPU kernel": ctc.with_sternway(batch),
-        "PyTorch": ctc.with_pytorch(batch),
+        "CPU kernel": ctc_contenders.with_sternway(batch),
+        "PyTorch": ctc_contenders.with_pytorch(batch),
     }
 
     def check(results: dict[str, Any]) -> None:
-        truth = ctc.with_pytorch(batch, "float64")()
+        truth = ctc_contenders.with_pytorch(batch, "float64")()
         for name in ("OpenCL", "CPU kernel"):
             for got, wanted in zip(results[name], truth, strict=True):
                 harness.require_close(f"{case}: a result of {name}", on_host(got), wanted, ctc.GRADIENT_BOUND)

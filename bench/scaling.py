@@ -11,6 +11,7 @@ from typing import Any
 
 import contenders
 import ctc
+import ctc_contenders
 import harness
 import numpy as np
 import operator_cases
@@ -43,9 +44,9 @@ class Series:
     grown: dict[str, Callable[[], Problem]]
 
 
-def ctc_problem(case: ctc.Case) -> Problem:
+def ctc_problem(case: ctc_contenders.Case) -> Problem:
     """The work is the logits plus the cells of the lattice. PyTorch checks the last sequence."""
-    batch = ctc.Batch(dataclasses.replace(case, frames=1))
+    batch = ctc_contenders.Batch(dataclasses.replace(case, frames=1))
     batch.logits = contenders.normal((case.frames, case.batch, case.classes), 0)
     batch.frames *= case.frames
 
@@ -54,14 +55,14 @@ def ctc_problem(case: ctc.Case) -> Problem:
         last.logits, last.targets = batch.logits[:, -1:], batch.targets[-1:]
         last.frames, last.labels = batch.frames[-1:], batch.labels[-1:]
         loss, grad = map(np.asarray, answer)
-        truth = ctc.with_pytorch(last, "float64")()
-        ctc.compare(f"scaling {case}", (loss[-1:], grad[:, -1:]), truth, ctc.GRADIENT_BOUND)
+        truth = ctc_contenders.with_pytorch(last, "float64")()
+        ctc_contenders.compare(f"scaling {case}", (loss[-1:], grad[:, -1:]), truth, ctc.GRADIENT_BOUND)
 
     work = case.frames * case.batch * (case.classes + 2 * case.labels + 1)
-    return Problem(ctc.with_sternway(batch), check, work, batch.moved_bytes())
+    return Problem(ctc_contenders.with_sternway(batch), check, work, batch.moved_bytes())
 
 
-def ctc_series(case: ctc.Case, *sizes: str) -> Series:
+def ctc_series(case: ctc_contenders.Case, *sizes: str) -> Series:
     fields = {"T": "frames", "B": "batch", "V": "classes", "L": "labels"}
     grown = {
         size: dataclasses.replace(case, **{fields[size]: FACTOR * getattr(case, fields[size])})
@@ -97,9 +98,9 @@ def operator_series(make: Callable[..., Iterable[Case]], **sizes: int) -> Iterat
 
 def all_series() -> Iterator[Series]:
     # V and L each grow from a shape in which they make most of the work. T must leave room for 10 L.
-    yield ctc_series(ctc.Case(500, 32, 32, 150), "T", "B")
-    yield ctc_series(ctc.Case(2000, 4, 32, 150), "L")
-    yield ctc_series(ctc.Case(150, 32, 1024, 20), "T", "B", "V")
+    yield ctc_series(ctc_contenders.Case(500, 32, 32, 150), "T", "B")
+    yield ctc_series(ctc_contenders.Case(2000, 4, 32, 150), "L")
+    yield ctc_series(ctc_contenders.Case(150, 32, 1024, 20), "T", "B", "V")
     cases = operator_cases
     yield from operator_series(
         lambda rows, width: cases.reduction_cases((rows, width), -1), rows=4096, width=1024

@@ -2,7 +2,7 @@
 add_library(sternway_table_cases OBJECT
   array.cpp buffer.cpp ctc_check.cpp ctc_reference.cpp reference.cpp trial.cpp main.cpp matrix.cpp
   assign_cases.cpp cast_cases.cpp concat_cases.cpp ctc_cases.cpp ctc_mask_cases.cpp frame_cases.cpp huge_cases.cpp
-  complex_cases.cpp second_derivative_cases.cpp
+  complex_cases.cpp ctc_hard_score_cases.cpp second_derivative_cases.cpp
   softmax_cases.cpp transducer_cases.cpp transducer_check.cpp transducer_reference.cpp values_cases.cpp)
 sternway_warnings(sternway_table_cases)
 # Without the second flag, position-independent code cannot inline the accessors of elements.
@@ -12,7 +12,8 @@ target_include_directories(sternway_table_cases PUBLIC ${PROJECT_SOURCE_DIR}/inc
 # The lists of cases are slow to optimise and gain nothing from it. Clang wants one level for a precompiled header.
 if(NOT STERNWAY_SANITIZE)
   set_source_files_properties(assign_cases.cpp concat_cases.cpp ctc_cases.cpp frame_cases.cpp huge_cases.cpp
-    second_derivative_cases.cpp transducer_cases.cpp values_cases.cpp main.cpp matrix.cpp PROPERTIES COMPILE_OPTIONS -Og)
+    ctc_hard_score_cases.cpp second_derivative_cases.cpp transducer_cases.cpp values_cases.cpp main.cpp matrix.cpp
+    PROPERTIES COMPILE_OPTIONS -Og)
   set_source_files_properties(cast_cases.cpp ctc_check.cpp ctc_mask_cases.cpp softmax_cases.cpp trial.cpp
     complex_cases.cpp transducer_check.cpp PROPERTIES COMPILE_OPTIONS -O1)
 endif()
@@ -33,7 +34,7 @@ foreach(isa baseline avx2 avx512_shim avx512 neon)
     set(size small)
   endif()
   add_test(NAME table.streamed.${isa} COMMAND sternway_table --size ${size}
-    --filter softmax --filter logsumexp --filter frame/ --filter ctc_loss_grad --filter /classes/ --filter wide_rows)
+    --filter softmax --filter concat --filter logsumexp --filter frame/ --filter ctc_loss_grad --filter /classes/ --filter wide_rows)
   set_tests_properties(table.streamed.${isa} PROPERTIES
     ENVIRONMENT "STERNWAY_ISA=${isa};STERNWAY_STREAM_MB=0" SKIP_RETURN_CODE 77)
 endforeach()

@@ -126,6 +126,7 @@ void add_concat_cases(Table& table) {
   add(table, false, {700, 1}, 1, 3, {333, 135}, DType::bfloat16, kArrangements[1]);
   add(table, false, {1501, 1}, 1, 64, {3}, DType::float32, kArrangements[0]);
   // Many rows of narrow pieces, in short and in long rows.
+  add(table, true, {601, 1}, 1, 11, {3}, DType::float32, kArrangements[1]);
   for (const int64_t count : {2, 5, 40, 301}) {
     for (const Dims& pattern : {Dims{3}, Dims{1, 0, 7, 2, 21}, Dims{5, 11}}) {
       add(table, false, {count == 5 ? 9001 : 20'000 / count + 7, 1}, 1, count, pattern,

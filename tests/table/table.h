@@ -38,6 +38,7 @@ inline Arrangement contiguous_arrangement(int64_t turn) {
 }
 
 void add_softmax_cases(Table& table);
+void add_ctc_hard_score_cases(Table& table);
 void add_ctc_mask_cases(Table& table);
 void add_frame_cases(Table& table);
 void add_concat_cases(Table& table);

@@ -73,12 +73,21 @@ struct Interleaving {
     });
     // Whole visits, and the last row, which is done alone.
     const int64_t step = round_up(ceil_div(kTaskBytes, row_bytes()), 64) + 1;
-    parallel_for(context, {ceil_div(rows, step), nanoseconds_to_copy(step * row_bytes())},
-                 [&](int64_t item, std::byte* /*scratch*/) {
-                   loops<CopyLoops>().copy_narrow_pieces({whole.data<char>(), row_bytes(), listed, count,
-                                                          item * step, std::min((item + 1) * step, rows),
-                                                          direction == Direction::join});
-                 });
+    const bool joins = direction == Direction::join;
+    const bool streams = joins && row_bytes() <= kWidestStagedRow && is_streamed(rows * row_bytes());
+    const Work work{.items = ceil_div(rows, step),
+                    .nanoseconds_each = nanoseconds_to_copy(step * row_bytes()),
+                    .scratch_bytes = streams ? kStageBytes : 0};
+    parallel_for(context, work, [&](int64_t item, std::byte* stage) {
+      loops<CopyLoops>().copy_narrow_pieces({.whole = whole.data<char>(),
+                                             .row_bytes = row_bytes(),
+                                             .pieces = listed,
+                                             .count = count,
+                                             .first = item * step,
+                                             .end = std::min((item + 1) * step, rows),
+                                             .joins = joins,
+                                             .stage = streams ? reinterpret_cast<char*>(stage) : nullptr});
+    });
   }
 };
 

@@ -10,12 +10,13 @@
 namespace sternway::cpu {
 namespace {
 
-/// Whether a group of such sequences stays in L2. The limit on frames keeps the loss of an untrained model,
-/// about log(classes) a frame, below the 1,330 that a group can reach.
+/// Whether a group of such sequences stays in L2, and was measured to be faster than one at a time. The limit
+/// on frames also keeps an untrained model's loss, about log(classes) a frame, below a group's limit of
+/// 1,330.
 template <class T>
 bool is_short(const CtcSequence<T>& sequence) {
-  return sequence.frames > 0 && sequence.frames <= 256 && sequence.label_count <= sequence.frames &&
-         sequence.classes <= 256 && sequence.frames * (3 * sequence.label_count + sequence.classes) <= 32'768;
+  return sequence.frames > 0 && sequence.frames <= 160 && sequence.label_count <= sequence.frames &&
+         sequence.classes <= 160 && sequence.frames * (3 * sequence.label_count + sequence.classes) <= 24'576;
 }
 
 template <class T>

@@ -131,6 +131,82 @@ class RowStream {
   int64_t end_ = 0;
 };
 
+/// Streams a contiguous result that is made in blocks, whose rows are too short to stream by themselves. A
+/// block is written to one half of a buffer in the cache, and goes out from there while the next is being
+/// made.
+class StagedStream {
+ public:
+  /// The buffer's size for blocks of up to `block_bytes`, each of which may spill by less than a line.
+  static constexpr int64_t buffer_bytes(int64_t block_bytes) {
+    return 2 * (block_bytes / kCacheLineBytes + 3) * kCacheLineBytes;
+  }
+
+  /// `buffer` starts on a cache line. Each byte has the same place in a line there as in `target`.
+  STERNWAY_INLINE StagedStream(void* target, char* buffer, int64_t size)
+      : target_(static_cast<char*>(target)),
+        filling_(buffer),
+        draining_(buffer + size / 2),
+        filled_((kCacheLineBytes - bytes_to_next_line(target)) % kCacheLineBytes),
+        foreign_(filled_) {
+    std::memset(filling_, 0, kCacheLineBytes);
+  }
+
+  /// Where to write the next `count` elements. The block before them starts to go out.
+  template <class T>
+  STERNWAY_INLINE T* next_block(int64_t count) {
+    drain(end_);
+    char* const full = filling_;
+    filling_ = draining_;
+    draining_ = full;
+    done_ = due_ = 0;
+    end_ = filled_ / kCacheLineBytes * kCacheLineBytes;
+    if (foreign_ > 0 && end_ > 0) {
+      done_ = kCacheLineBytes;
+      write_through_cache(draining_, kCacheLineBytes);
+    }
+    if (filled_ > end_) std::memcpy(filling_, draining_ + end_, kCacheLineBytes);
+    char* const block = filling_ + filled_ - end_;
+    filled_ += count * int64_t{sizeof(T)} - end_;
+    return reinterpret_cast<T*>(block);
+  }
+
+  /// Writes out that much more of the block before, in whole lines.
+  STERNWAY_INLINE void drain(int64_t bytes) {
+    due_ = min(due_ + bytes, end_);
+    for (; done_ < due_; done_ += kCacheLineBytes) {
+      stream_line(target_, draining_ + done_);
+      target_ += kCacheLineBytes;
+    }
+  }
+
+  STERNWAY_INLINE void finish() {
+    next_block<char>(0);
+    drain(end_);
+    write_through_cache(filling_, filled_);
+    finish_streaming();
+  }
+
+ private:
+  /// For the result's first and last lines, which it shares with its neighbours.
+  STERNWAY_INLINE void write_through_cache(const char* line, int64_t end) {
+    copy_few_bytes<kCacheLineBytes / 2, 1>(target_, line + foreign_, end - foreign_);
+    target_ += end - foreign_;
+    foreign_ = 0;
+  }
+
+  char* target_;
+  char* filling_;
+  char* draining_;
+  /// Bytes in use in `filling_`.
+  int64_t filled_;
+  /// Bytes of `draining_` that have gone out, that `drain` has asked for, and that are in whole lines.
+  int64_t done_ = 0;
+  int64_t due_ = 0;
+  int64_t end_ = 0;
+  /// The bytes of the first line that lie before the result, until that line is written.
+  int64_t foreign_;
+};
+
 /// Stands for a `RowStream` where no row waits to be written.
 struct NoStream {
   template <int Count>

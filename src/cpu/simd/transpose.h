@@ -90,4 +90,22 @@ STERNWAY_INLINE V reduce_each(const V* rows, Combine combine) {
   }
 }
 
+template <int Distance>
+constexpr int partner_lane(int lane) {
+  return lane ^ Distance;
+}
+
+/// The sum of all lanes, added in the order of `reduce_each`: within blocks first, and then across them.
+template <class V, int Distance = kBlockLanes<V> / 2>
+STERNWAY_INLINE V sum_in_every_lane(V v) {
+  if constexpr (Distance >= kLanesOf<V>) {
+    return v;
+  } else {
+    constexpr int kNext = Distance >= kBlockLanes<V> ? 2 * Distance
+                          : Distance > 1             ? Distance / 2
+                                                     : kBlockLanes<V>;
+    return sum_in_every_lane<V, kNext>(v + shuffle<kLanesOf<V>, partner_lane<Distance>>(v, v));
+  }
+}
+
 }  // namespace sternway::cpu::STERNWAY_ISA

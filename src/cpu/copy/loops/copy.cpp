@@ -1,7 +1,7 @@
 #include "cpu/copy/loops/copy.h"
 
+#include "cpu/copy/loops/transposition.h"
 #include "cpu/simd/streaming.h"
-#include "cpu/simd/transpose.h"
 
 namespace sternway::cpu {
 namespace STERNWAY_ISA {
@@ -11,8 +11,6 @@ namespace {
 constexpr int64_t kLibraryCopyBytes = 4096;
 /// Shorter runs have too few whole cache lines to stream.
 constexpr int64_t kStreamedRunBytes = 512;
-/// Source lines per pass of a transpose: few enough to stay in L2, and enough to write long runs.
-constexpr int64_t kTransposedLines = 1024;
 
 template <class Move>
 STERNWAY_INLINE void for_each_run(const CopyRuns& runs, const Move& move) {
@@ -81,18 +79,20 @@ void copy_runs(const CopyRuns& runs) {
   });
 }
 
-/// Many pieces are more streams than the hardware follows, so each visit asks for as much memory as it moves.
-template <bool Joins, int Rows>
-void visit_pieces(const NarrowPieces& given, int64_t row) {
+/// Copies `Rows` rows of each piece from `row` on. `whole` is where those rows of the whole are. Many pieces
+/// are more streams than the hardware follows, so each visit prefetches as much as it moves. For each such
+/// cache line it calls `each_line` with an offset in `whole`.
+template <bool Joins, int Rows, class Line>
+STERNWAY_INLINE void visit_pieces(const NarrowPieces& given, int64_t row, char* whole,
+                                  const Line& each_line) {
   const NarrowPieces job = given;
   const int64_t stride = job.row_bytes;
-  char* const whole = job.whole + row * stride;
   for (int64_t i = 0; i < job.count; ++i) {
     const auto [data, bytes, start, rounded] = job.pieces[i];
     char* const own = data + row * bytes;
     for (int64_t at = 0; Rows > 1 && at < Rows * bytes; at += kCacheLineBytes) {
       prefetch(own, 2 * Rows * bytes + at);
-      prefetch(whole, Rows * (stride + start) + at);
+      each_line(Rows * (stride + start) + at);
     }
     const int64_t moved = Rows > 1 ? rounded : bytes;
     const CopyRuns runs = Joins ? CopyRuns{own, whole + start, Rows, moved, bytes, stride, false}
@@ -105,10 +105,38 @@ void visit_pieces(const NarrowPieces& given, int64_t row) {
   }
 }
 
+template <bool Joins, int Rows>
+void visit_pieces(const NarrowPieces& job, int64_t row) {
+  char* const whole = job.whole + row * job.row_bytes;
+  visit_pieces<Joins, Rows>(job, row, whole, [whole](int64_t ahead) { prefetch(whole, ahead); });
+}
+
+/// Joins all but the last few rows past the cache. Returns the first row that is left.
+template <int Rows>
+int64_t stream_joined_rows(const NarrowPieces& job) {
+  const int64_t block_bytes = Rows * job.row_bytes;
+  StagedStream stream(job.whole + job.first * job.row_bytes, job.stage,
+                      StagedStream::buffer_bytes(block_bytes));
+  int64_t row = job.first;
+  for (; row + Rows < job.end; row += Rows)
+    visit_pieces<true, Rows>(job, row, stream.next_block<char>(block_bytes),
+                             [&](int64_t) { stream.drain(kCacheLineBytes); });
+  stream.finish();
+  return row;
+}
+
+/// Two blocks should stay in L1.
+int64_t stream_joined_rows(const NarrowPieces& job) {
+  static_assert(StagedStream::buffer_bytes(4 * kWidestStagedRow) <= kStageBytes);
+  if (job.row_bytes < 128) return stream_joined_rows<64>(job);
+  if (job.row_bytes <= 1024) return stream_joined_rows<16>(job);
+  return job.row_bytes <= 2048 ? stream_joined_rows<8>(job) : stream_joined_rows<4>(job);
+}
+
 /// Every piece visits a few rows in turn, which stay in L1 meanwhile. Nothing may spill from the last row.
 template <bool Joins>
 void visit_rows(const NarrowPieces& job) {
-  int64_t row = job.first;
+  int64_t row = job.stage != nullptr ? stream_joined_rows(job) : job.first;
   for (; job.row_bytes < 128 && row + 64 < job.end; row += 64) visit_pieces<Joins, 64>(job, row);
   for (; job.row_bytes < 2048 && row + 16 < job.end; row += 16) visit_pieces<Joins, 16>(job, row);
   for (; row + 8 < job.end; row += 8) visit_pieces<Joins, 8>(job, row);
@@ -117,143 +145,10 @@ void visit_rows(const NarrowPieces& job) {
 
 void copy_narrow_pieces(const NarrowPieces& job) { (job.joins ? visit_rows<true> : visit_rows<false>)(job); }
 
-/// target[i * target_stride + line] = source[line * source_stride + i] for i below `width`.
-template <class Word>
-struct Transposition {
-  const Word* source;
-  Word* target;
-  int64_t lines;
-  int64_t width;
-  int64_t source_stride;
-  int64_t target_stride;
-};
-
-/// One block from each of the lines that lie `stride` apart. Loading them in place saves the shuffles that
-/// cross blocks.
-template <class V, class Word>
-STERNWAY_INLINE V load_blocks(const Word* source, int64_t stride) {
-  if constexpr (sizeof(V) <= 16) {
-    return load_bits<V>(source);
-  } else {
-    using Half = Vector<Word, kLanesOf<V> / 2>;
-    return join_halves(load_blocks<Half>(source, stride),
-                       load_blocks<Half>(source + sizeof(Half) / 16 * stride, stride));
-  }
-}
-
-/// Transposes `Blocks` blocks of each line into whole target rows, `Lines` lines at a time; the last step
-/// overlaps the one before.
-template <int Lines, int Blocks, class Word>
-[[gnu::noinline]] void transpose_strip(const Word* source, int64_t source_stride, Word* target,
-                                       int64_t target_stride, int64_t lines) {
-  using V = Vector<Word, Lines>;
-  constexpr int kBlock = kBlockLanes<V>;
-  // One strip in each cache line asks for the next line of each source line.
-  const bool looks_ahead =
-      reinterpret_cast<std::uintptr_t>(source) % kCacheLineBytes < Blocks * kBlock * sizeof(Word);
-  for (int64_t step = 0; step < lines; step += Lines) {
-    const int64_t line = min(step, lines - Lines);
-    const Word* const from = source + line * source_stride;
-    Word* const to = target + line;
-    STERNWAY_UNROLL
-    for (int i = 0; i < Blocks * kBlock; i += kBlock) {
-      V tile[kBlock];
-      STERNWAY_UNROLL
-      for (int k = 0; k < kBlock; ++k)
-        tile[k] = load_blocks<V>(from + k * source_stride + i, kBlock * source_stride);
-      transpose_blocks(tile);
-      STERNWAY_UNROLL
-      for (int k = 0; k < kBlock; ++k) store_bits(to + (i + k) * target_stride, tile[k]);
-    }
-    if (looks_ahead) {
-      STERNWAY_UNROLL
-      for (int k = 0; k < Lines; ++k) prefetch(from, k * source_stride + kCacheLineBytes / sizeof(Word));
-    }
-    // The next strip's rows are too many and too short for the hardware to fetch ahead.
-    if (step * sizeof(Word) % kCacheLineBytes == 0) {
-      STERNWAY_UNROLL
-      for (int k = 0; k < Blocks * kBlock; ++k) prefetch(to, (Blocks * kBlock + k) * target_stride);
-    }
-  }
-}
-
-template <int Lines, class Word>
-void transpose_tiles(const Transposition<Word>& job) {
-  constexpr int kBlock = kBlockLanes<Vector<Word, Lines>>;
-  // A strip fills no more target rows at once than the cache has ways.
-  constexpr int kBlocks = kBlock < 8 ? 8 / kBlock : 1;
-  for (int64_t first = 0; first < job.lines; first += kTransposedLines) {
-    const int64_t line = min(first, job.lines - Lines);
-    const int64_t lines = min(kTransposedLines, job.lines - line);
-    const auto transpose_at = [&](int64_t i, auto strip) {
-      strip(job.source + line * job.source_stride + i, job.source_stride,
-            job.target + i * job.target_stride + line, job.target_stride, lines);
-    };
-    int64_t i = 0;
-    for (; i + kBlocks * kBlock <= job.width; i += kBlocks * kBlock)
-      transpose_at(i, transpose_strip<Lines, kBlocks, Word>);
-    for (; i < job.width; i += kBlock)
-      transpose_at(min(i, job.width - kBlock), transpose_strip<Lines, 1, Word>);
-  }
-}
-
-/// An element of complex128.
-struct Wide {
-  std::uint64_t halves[2];
-};
-
-/// Each of these fills a block, so nothing is shuffled. A strip takes a cache line of each source line.
-bool try_transpose(const Transposition<Wide>& given) {
-  constexpr int kStrip = kCacheLineBytes / sizeof(Wide);
-  const auto [source, target, lines, width, source_stride, target_stride] = given;
-  if (width < kStrip) return false;
-  for (int64_t first = 0; first < lines; first += kTransposedLines) {
-    const int64_t end = min(first + kTransposedLines, lines);
-    for (int64_t step = 0; step < width; step += kStrip) {
-      const int64_t i = min(step, width - kStrip);
-      for (int64_t line = first; line < end; ++line) {
-        const Wide* const from = source + line * source_stride + i;
-        prefetch(from, 2 * kStrip - 1);
-        prefetch(target, (i + kStrip + line % kStrip) * target_stride + line);
-        STERNWAY_UNROLL
-        for (int k = 0; k < kStrip; ++k) target[(i + k) * target_stride + line] = from[k];
-      }
-    }
-  }
-  return true;
-}
-
-// With a constant stride, the compiler turns these two into shuffles.
+/// With a constant stride, the compiler turns this into shuffles.
 template <int Stride, class Word>
 void gather_every(const Word* __restrict source, Word* __restrict target, int64_t count) {
   for (int64_t i = 0; i < count; ++i) target[i] = source[i * Stride];
-}
-
-template <int Lines, class Word>
-void interleave_lines(const Word* __restrict source, int64_t stride, Word* __restrict target, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    for (int line = 0; line < Lines; ++line) target[i * Lines + line] = source[line * stride + i];
-  }
-}
-
-/// False if the shape is too thin for any vector loop.
-template <class Word>
-bool try_transpose(const Transposition<Word>& job) {
-  constexpr int kBlock = kBlockLanes<Vector<Word>>;
-  if (job.width >= kBlock && job.lines >= kLanes<Word>) {
-    transpose_tiles<kLanes<Word>>(job);
-  } else if (job.width >= kBlock && job.lines >= kBlock) {
-    transpose_tiles<kBlock>(job);
-  } else if (job.width >= 4 && job.lines >= 4) {
-    transpose_tiles<(kBlock < 4 ? kBlock : 4)>(job);
-  } else if (job.lines == 2 && job.target_stride == 2) {
-    interleave_lines<2>(job.source, job.source_stride, job.target, job.width);
-  } else if (job.lines == 3 && job.target_stride == 3) {
-    interleave_lines<3>(job.source, job.source_stride, job.target, job.width);
-  } else {
-    return false;
-  }
-  return true;
 }
 
 template <class Word>

@@ -39,6 +39,10 @@ struct NarrowPiece {
   std::int64_t rounded;
 };
 
+/// In bytes: the widest row that a join can write past the cache, and the scratch that this takes.
+inline constexpr std::int64_t kWidestStagedRow = 16 << 10;
+inline constexpr std::int64_t kStageBytes = 9 * kWidestStagedRow;
+
 /// Copies rows [first, end) between a whole and its pieces, which are in the order of their starts.
 struct NarrowPieces {
   char* whole;
@@ -48,6 +52,8 @@ struct NarrowPieces {
   std::int64_t first;
   std::int64_t end;
   bool joins;
+  /// Null, or `kStageBytes` of scratch for a join that is written past the cache.
+  char* stage;
 };
 
 struct CopyLoops {

@@ -119,7 +119,7 @@ class GroupSolver {
     if (!solver.forward()) return;
     const Doubles total = solver.total_weight();
     solver.report_losses(total, group);
-    if (group.shape.has_grad) solver.backward(total);
+    if (group.shape.has_grad && !all_lanes(total <= kSmallestTotal)) solver.backward(total);
   }
 
  private:
@@ -151,15 +151,26 @@ class GroupSolver {
   STERNWAY_INLINE int64_t first_label(int64_t frame) const { return max<int64_t>(frame - spare_frames_, 0); }
   STERNWAY_INLINE int64_t end_label(int64_t frame) const { return min(frame + 1, in_.shape.labels); }
 
-  /// Returns false once no member is in range. The exponentials run a frame ahead of the lattice, so that
-  /// neither waits for the other.
+  /// Returns false once no member is likely to stay in range. The exponentials run a frame ahead of the
+  /// lattice, so that neither waits for the other.
   STERNWAY_INLINE bool forward() {
     for (int64_t frame = 0; frame <= in_.shape.frames; ++frame) {
       if (frame < in_.shape.frames) exponentiate(frame);
       if (frame > 0) advance(frame - 1);
-      if (frame % 8 == 1 && all_lanes(in_range_ == 0)) return false;
+      if (frame % 16 == 1 && all_lanes((in_range_ & is_on_course(frame)) == 0)) return false;
     }
     return true;
+  }
+
+  /// Whether a member's total would stay in range if alpha went on falling as it has before `frame`.
+  STERNWAY_INLINE EachInt is_on_course(int64_t frame) const {
+    if (frame < 16) return ~EachInt{};
+    Doubles weight = memory_.positions[end_label(frame - 1)].blank;
+    for (int64_t u = first_label(frame - 1); u < end_label(frame - 1); ++u)
+      weight += memory_.positions[u].blank + memory_.alpha_before(frame)[u];
+    const int64_t least = kHeadroom - 2 * kHeadroom * frame / in_.shape.frames;
+    const auto biased = broadcast<Int64s>(least + Format<double>::kExponentBias);
+    return convert_lanes<std::int32_t>(weight > power_of_two<Doubles>(biased));
   }
 
   /// Fills a frame's cells and sums. Scores need no shift, since a sum out of range is noticed. A member that

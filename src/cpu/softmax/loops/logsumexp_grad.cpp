@@ -9,35 +9,58 @@ namespace {
 
 constexpr int kTogether = 4;
 
-/// The last vector of a line, and the last lines, overlap those before.
-template <class T, bool PerLine>
-void exp_lines(const ExpLines<T>& job) {
+/// Lines up to this wide can be staged, and wider ones suit streaming by themselves.
+constexpr int64_t kWidestStagedBytes = 2048;
+
+/// Writes `kTogether` lines from `line` on to `x_grad`. The last vector of a line overlaps the one before.
+/// For each cache line of input that it prefetches, it calls `each_step` with that line's offset.
+template <bool PerLine, class T, class Step>
+STERNWAY_INLINE void exp_together(const ExpLines<T>& job, int64_t line, T* x_grad, const Step& each_step) {
   using V = Vector<T>;
   constexpr int kStep = kLanes<T>;
   const auto [all_x, all_x_grad, lines, width, y, g, per_line, streams] = job;
   // Far enough to hide the latency of memory, and past the lines in hand.
   const int64_t ahead = max<int64_t>(kTogether * width, 1024);
-  for (int64_t next = 0; next < lines; next += kTogether) {
-    const int64_t line = min(next, lines - kTogether);
-    const T* const x = all_x + line * width;
-    T* const x_grad = all_x_grad + line * width;
-    for (int64_t step = 0; step < width; step += kStep) {
-      const int64_t at = min(step, width - kStep);
-      for (int i = 0; i < kTogether * kStep; i += kCacheLineBytes / sizeof(T)) {
-        prefetch(x, ahead + kTogether * step + i);
-        prefetch(x_grad, ahead + kTogether * step + i);
-      }
-      V terms[kTogether];
-      STERNWAY_UNROLL
-      for (int i = 0; i < kTogether; ++i) {
-        terms[i] = load(x + i * width + at) - (PerLine ? broadcast<V>(y[line + i]) : load(y + at));
-      }
-      exp_nonpositive(terms);
-      STERNWAY_UNROLL
-      for (int i = 0; i < kTogether; ++i) {
-        store(x_grad + i * width + at, terms[i] * (PerLine ? broadcast<V>(g[line + i]) : load(g + at)));
-      }
+  const T* const x = all_x + line * width;
+  for (int64_t step = 0; step < width; step += kStep) {
+    const int64_t at = min(step, width - kStep);
+    for (int i = 0; i < kTogether * kStep; i += kCacheLineBytes / sizeof(T)) {
+      prefetch(x, ahead + kTogether * step + i);
+      each_step(ahead + kTogether * step + i);
     }
+    V terms[kTogether];
+    STERNWAY_UNROLL
+    for (int i = 0; i < kTogether; ++i)
+      terms[i] = load(x + i * width + at) - (PerLine ? broadcast<V>(y[line + i]) : load(y + at));
+    exp_nonpositive(terms);
+    STERNWAY_UNROLL
+    for (int i = 0; i < kTogether; ++i)
+      store(x_grad + i * width + at, terms[i] * (PerLine ? broadcast<V>(g[line + i]) : load(g + at)));
+  }
+}
+
+/// The last lines overlap those before.
+template <class T, bool PerLine>
+void exp_lines(const ExpLines<T>& given) {
+  const ExpLines<T> job = given;
+  int64_t next = 0;
+  if (job.streams && job.width * int64_t{sizeof(T)} <= kWidestStagedBytes) {
+    alignas(kCacheLineBytes) char stage[StagedStream::buffer_bytes(kTogether * kWidestStagedBytes)];
+    StagedStream stream(job.x_grad, stage, sizeof(stage));
+    const int64_t block =
+        max<int64_t>(kWidestStagedBytes / (kTogether * job.width * sizeof(T)), 1) * kTogether;
+    for (; next + block <= job.lines; next += block) {
+      T* const staged = stream.next_block<T>(block * job.width);
+      for (int64_t line = 0; line < block; line += kTogether)
+        exp_together<PerLine>(job, next + line, staged + line * job.width,
+                              [&](int64_t) { stream.drain(kCacheLineBytes); });
+    }
+    stream.finish();
+  }
+  for (; next < job.lines; next += kTogether) {
+    const int64_t line = min(next, job.lines - kTogether);
+    T* const x_grad = job.x_grad + line * job.width;
+    exp_together<PerLine>(job, line, x_grad, [&](int64_t ahead) { prefetch(x_grad, ahead); });
   }
 }
 

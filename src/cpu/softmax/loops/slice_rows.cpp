@@ -152,6 +152,43 @@ class SingleRows {
   IntsOf<V> new_lanes_;
 };
 
+/// The first `rows` short rows of a large gradient, with the bits that `RowBundles` would give. It waits only
+/// for memory, which is fastest when inputs and result move at an even pace. So it takes a row at a time, and
+/// each prefetches and streams just its own share.
+template <class Rule>
+[[gnu::noinline]] void stream_short_rows(const SliceBlock& block, int64_t rows) {
+  using T = typename Rule::Element;
+  using V = typename Rule::V;
+  constexpr int kStep = kLanesFor<T>;
+  constexpr int64_t kBlockBytes = kLongestShortRow * sizeof(double);
+  const Rule all_rows(block);
+  const int64_t length = block.length;
+  const int64_t row_bytes = length * int64_t{sizeof(T)};
+  const int64_t rows_per_block = kBlockBytes / row_bytes;
+  const int64_t body = (length - 1) / kStep * kStep;
+  const IntsOf<V> new_lanes = ~first_lanes<V>(body + kStep - length);
+  alignas(kCacheLineBytes) char stage[StagedStream::buffer_bytes(kBlockBytes)];
+  StagedStream stream(block.y, stage, sizeof(stage));
+  for (int64_t row = 0; row < rows;) {
+    const int64_t end = min(row + rows_per_block, rows);
+    for (T* staged = stream.next_block<T>((end - row) * length); row < end; ++row, staged += length) {
+      const Rule rule = all_rows.from_line(row).writing_to(staged);
+      V sum = keep(new_lanes, rule.argument(0, length - kStep, V{}));
+      for (int64_t at = 0; at < body; at += kStep) {
+        rule.prefetch_inputs(rows_per_block, at, at);
+        sum += rule.argument(0, at, V{});
+      }
+      rule.prefetch_inputs(rows_per_block, body, body);
+      const typename Rule::Factors factors{sum_in_every_lane(sum), V{}};
+      rule.template write_lines<1>(
+          length, [](int, int64_t, int64_t) { return nullptr; }, [&](int, int64_t) { return factors; },
+          [](int64_t) {});
+      stream.drain(row_bytes);
+    }
+  }
+  stream.finish();
+}
+
 /// Short rows, a bundle at a time. Each vector's worth of rows shares one transposed reduction and one
 /// division or logarithm, and no pass has to wait for the end of the one before.
 template <class Rule>
@@ -170,10 +207,15 @@ class RowBundles {
     const int64_t rows = block.slices / kBatch * kBatch;
     if (block.phase != Phase::whole || rows == 0 || block.length < kStep || block.length > kLongestShortRow)
       return 0;
+    if constexpr (!Rule::kShifts) {
+      if (block.streams && block.y_stride == block.length) {
+        stream_short_rows<Rule>(block, rows);
+        return rows;
+      }
+    }
     const int64_t bundle = block.length <= 32 ? kMostRows : kStep;
     RowBundles loop(block);
     for (int64_t row = 0; row < rows; row += bundle) loop.process(row, min(bundle, rows - row));
-    if constexpr (!Rule::kShifts) loop.staged_stream().write_up_to(INT64_MAX);
     return rows;
   }
 
@@ -182,16 +224,7 @@ class RowBundles {
       : rule_(block),
         cache_(static_cast<V*>(block.cache)),
         length_(block.length),
-        vectors_((length_ - 1) / kStep),
-        stages_(!Rule::kShifts && block.streams && block.y_stride == length_ &&
-                kBatch * length_ >= Rule::kLineElements) {}
-
-  STERNWAY_INLINE auto staged_stream() const {
-    const auto source = [staged = reinterpret_cast<const T*>(cache_)](int64_t at) {
-      return load_bits<Stored<T>>(staged + at);
-    };
-    return RowStream(staged_for_, staged_count_, source);
-  }
+        vectors_((length_ - 1) / kStep) {}
 
   // The passes stay apart, since together they have more addresses than there are registers.
   [[gnu::noinline]] void find_maxima(int64_t first, int64_t rows) {
@@ -220,7 +253,6 @@ class RowBundles {
     const int64_t last = length_ - kStep;
     const IntsOf<V> new_lanes = ~first_lanes<V>(vectors * kStep - last);
     const int64_t length = length_;
-    auto before = staged_stream();
     for (int64_t row = 0; row < rows; row += kBatch) {
       const Rule rule = rule_.from_line(first + row);
       V* const cache = cache_ + row * (vectors + 1);
@@ -250,22 +282,13 @@ class RowBundles {
         STERNWAY_UNROLL
         for (int i = 0; i < kBatch; ++i) partial_[row + i] += terms[i];
       }
-      if constexpr (!Rule::kShifts) before.write_up_to((row + kBatch) * length);
     }
-    if constexpr (!Rule::kShifts) before.write_up_to(INT64_MAX);
   }
 
   [[gnu::noinline]] void write(int64_t first, int64_t rows) {
     const int64_t length = length_;
     const V* cache = cache_;
     Rule rule = rule_.from_line(first);
-    const bool stages = !Rule::kShifts && stages_;
-    if (stages) {
-      staged_for_ = rule.y(0, 0);
-      staged_count_ = rows * length;
-      prefetch_shared_line(staged_for_, staged_count_);
-      rule = rule.writing_to(reinterpret_cast<T*>(cache_));
-    }
     for (int64_t row = 0; row < rows;
          row += kBatch, cache += kBatch * (vectors_ + 1), rule = rule.from_line(kBatch)) {
       typename Rule::Factors factors[kBatch];
@@ -274,7 +297,7 @@ class RowBundles {
         factors[i] = {broadcast<V>(first_factors_[row + i]), broadcast<V>(second_factors_[row + i])};
       }
       auto next_g = rule.template look_ahead_in_g<kBatch>(rows, length);
-      auto next_y = rule.template look_ahead_in_y<kBatch>(stages ? 0 : rows, length);
+      auto next_y = rule.template look_ahead_in_y<kBatch>(rows, length);
       const auto look_ahead = [&](int64_t /*at*/) __attribute__((always_inline)) {
         if constexpr (!Rule::kShifts) {
           next_g.step();
@@ -308,11 +331,6 @@ class RowBundles {
   int64_t length_;
   /// How many come before the last, which overlaps them.
   int64_t vectors_;
-  /// A gradient waits only for memory. It leaves a large result in the cache that it has no other use for, to
-  /// go out while the next bundle is summed.
-  bool stages_;
-  T* staged_for_ = nullptr;
-  int64_t staged_count_ = 0;
   /// Each row's maximum or sum, before its lanes are combined.
   V partial_[kMostRows];
   Real maxima_[kMostRows];
