@@ -67,7 +67,8 @@ def batches(flags: dict[Path, tuple[str, ...]]) -> list[list[Path]]:
 
 def private_names(text: str) -> set[str]:
     hidden = ATTRIBUTE.sub("", "\n".join(ANONYMOUS_NAMESPACE.findall(text)))
-    return {first or second for first, second in DEFINITION.findall(hidden)}
+    names = {first or second for first, second in DEFINITION.findall(hidden)}
+    return names | set(re.findall(r"^int (main)\(", text, re.MULTILINE))
 
 
 def joined(files: list[Path]) -> str:

@@ -64,7 +64,7 @@ class Scratch {
   /// `count` uninitialised elements, aligned to 64 bytes. One scope gives out at most 16 blocks.
   template <class T>
   T* take(std::int64_t count) {
-    return static_cast<T*>(take_bytes(count, sizeof(T)));
+    return static_cast<T*>(take_bytes(count, sizeof(T)));  // NOLINT(bugprone-sizeof-expression)
   }
 
  private:

@@ -133,7 +133,7 @@ void attach_saved(const std::shared_ptr<TapeNode>& node, TensorArray& inputs, Te
 /// Under `create_graph`, a rule that wrote its results by hand has left them off the tape, where they would
 /// pass for constants. This makes a derivative of them an error instead.
 void mark_unrecorded(const Backward& call) {
-  static const auto* const kByHand = new OperatorDefinition{.name = "a gradient that its rule wrote by hand",
+  static const auto* const by_hand = new OperatorDefinition{.name = "a gradient that its rule wrote by hand",
                                                             .inputs = {{.name = "sources", .repeated = true}},
                                                             .outputs = {{.name = "grad"}}};
   TensorArray sources;
@@ -141,7 +141,7 @@ void mark_unrecorded(const Backward& call) {
     sources.insert(sources.end(), list.begin(), list.end());
   for (Tensor& grad : call.input_grads) {
     if (!grad.defined() || grad.requires_grad() || grad.numel() == 0) continue;
-    if (const auto node = detail::begin_node(*kByHand, sources, {}))
+    if (const auto node = detail::begin_node(*by_hand, sources, {}))
       detail::finish_node(node, {&(grad = grad.detach()), 1});
   }
 }

@@ -86,7 +86,7 @@ Tensor attached(const Tensor& saved, const TapeNode::Edge& edge) {
   static const UnaryRule identity(
       "saved", [](const Backward& call) { call.input_grads[0] = call.output_grads[0]; }, true);
   // A node of its own, since the leaf may hold other elements by now, or none that were saved.
-  const Tensor result = identity.recorded(saved.detach().set_requires_grad(), {}, saved.detach());
+  Tensor result = identity.recorded(saved.detach().set_requires_grad(), {}, saved.detach());
   TensorAccess::data(result)->node->edges[0] = edge;
   return result;
 }

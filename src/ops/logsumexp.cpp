@@ -44,7 +44,7 @@ void infer_logsumexp_grad(const Inference& call) {
   call.outputs[0] = like(call.inputs[0]);
 }
 
-void gradient(const Backward& call) {
+void logsumexp_gradient(const Backward& call) {
   call.input_grads[0] = logsumexp_grad(call.inputs[0], call.outputs[0], call.output_grads[0],
                                        call.attributes.as<LogsumexpOptions>());
 }
@@ -81,7 +81,7 @@ void define_logsumexp(Registry& registry) {
                     .inputs = {{.name = "x", .saved = true}},
                     .outputs = {{.name = "out", .saved = true}},
                     .infer = infer_logsumexp,
-                    .gradient = gradient,
+                    .gradient = logsumexp_gradient,
                     .attribute_rules = rules,
                     .promote = integers_as_float32});
   define(registry, {.name = "logsumexp_grad",

@@ -21,7 +21,7 @@ void infer_softmax_grad(const Inference& call) {
 }
 
 template <Tensor (*Grad)(const Tensor&, const Tensor&, int, const Tensor&)>
-void gradient(const Backward& call) {
+void softmax_gradient(const Backward& call) {
   call.input_grads[0] =
       Grad(call.outputs[0], call.output_grads[0], call.attributes.as<SoftmaxOptions>().axis, {});
 }
@@ -88,7 +88,7 @@ void define_softmax(Registry& registry) {
           .inputs = {{.name = "x", .in_place = true}},
           .outputs = {{.name = "out", .saved = true, .layout = ResultLayout::of_input}},
           .infer = infer_softmax,
-          .gradient = gradient<softmax_grad>,
+          .gradient = softmax_gradient<softmax_grad>,
           .attribute_rules = {axis_rule(),
                               {.name = "safe", .field = member<&SoftmaxOptions::safe>, .keyword_only = true}},
           .details = "A slice of -inf gives NaN, or zeros with `safe`."});
@@ -97,7 +97,7 @@ void define_softmax(Registry& registry) {
                     .inputs = {{.name = "x", .in_place = true}},
                     .outputs = {{.name = "out", .saved = true, .layout = ResultLayout::of_input}},
                     .infer = infer_softmax,
-                    .gradient = gradient<log_softmax_grad>,
+                    .gradient = softmax_gradient<log_softmax_grad>,
                     .attribute_rules = {axis_rule()}});
   define(registry, grad_definition("softmax", softmax_grad_gradient));
   define(registry, grad_definition("log_softmax", log_softmax_grad_gradient));

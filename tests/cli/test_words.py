@@ -75,6 +75,7 @@ def test_typography_alone_is_no_word(align, mark):
 
 def test_text_saved_from_a_terminal(align):
     assert align("_CAFE_", "\x1b[1;32mCafé\x1b[0m").times() == [("Café", 0.1, 0.5)]
+    assert align("_CAFE_", "\x1b[1;32mCafe\x1b[0m").times() == [("Cafe", 0.1, 0.5)]
 
 
 @pytest.mark.parametrize(

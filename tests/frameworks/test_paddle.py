@@ -296,3 +296,19 @@ def test_the_text_line_example_trains_alike_on_both_losses(run_python):
     np.testing.assert_allclose(losses[:, 1], losses[:, 0], rtol=1e-2)
     assert losses[-1, 1] < losses[0, 1]
     assert len(re.findall(r"ms per step", output)) == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "function"),
+    [
+        ((0, 2, 5), lambda x: swp.ctc_loss(x, np.ones((2, 1), np.int32), [0, 0], [0, 0])),
+        ((0, 5), swp.softmax),
+        ((3, 0), lambda x: swp.logsumexp(x, 1)),
+        ((0, 9), lambda x: swp.frame(x, 3, 2)),
+        ((2, 3, 0), lambda x: swp.overlap_add(x, 2)),
+    ],
+)
+def test_an_empty_input_has_a_gradient_of_its_shape(shape, function):
+    x = leaf(np.zeros(shape, np.float32))
+    function(x).sum().backward()
+    assert tuple(x.grad.shape) == shape

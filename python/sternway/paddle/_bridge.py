@@ -43,6 +43,8 @@ def attach(x: Tensor, result: Any, rule: Rule, saved: Sequence[Tensor] = ()) -> 
     value = adopt(result)
     if not records(x):
         return value
+    if 0 in x.shape:  # Paddle ignores a hook's result if that is empty
+        return attach(x.sum(), value, lambda *_: paddle.zeros([], x.dtype))
     versions = [each.inplace_version for each in saved]
     # Paddle keeps a hook as long as the result, so the hook itself lets go of what it holds.
     held = [(rule, saved)]

@@ -7,10 +7,9 @@ from functools import cached_property
 from sternway.speech.errors import SpeechError
 from sternway.speech.inputs import FileName, shown_name
 from sternway.speech.subtitles import parse_subtitles
-from sternway.speech.text_file import read_file
+from sternway.speech.text_file import TERMINAL_COLOUR, read_file
 from sternway.speech.words import Written, split_words
 
-TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 # Where Whisper, whisper.cpp and transformers' pipeline list their segments.
 SEGMENT_KEYS = ("segments", "transcription", "chunks")

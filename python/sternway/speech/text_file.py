@@ -10,14 +10,15 @@ LARGEST_BYTES = 16 << 20
 RIVAL_SHARE, RIVAL_MARGIN = 0.8, 0.005
 # The commonest of the old encodings, which wins a tie.
 WESTERN = "Windows-1252"
+TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def plausible_encodings(data: bytes) -> list[str]:
     """The likeliest first. There are none if the data is not text."""
     chardet = require("chardet", "reading text")
-    # DOS ends a file with Ctrl-Z.
+    # Colour codes, and the Ctrl-Z that ends a DOS file, would make a short text look binary.
     guesses = chardet.detect_all(
-        data.rstrip(b"\x1a"),
+        re.sub(TERMINAL_COLOUR.pattern.encode(), b"", data).rstrip(b"\x1a"),
         ignore_threshold=True,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
         prefer_superset=True,

@@ -14,7 +14,7 @@ __device__ Complex<Part> term_of(Complex<Part> x, Part largest) {
 }
 
 template <class Part>
-__global__ void __launch_bounds__(kMostRowThreads) solve_row(SliceRows rows) {
+__global__ void __launch_bounds__(kMostRowBlockThreads) solve_row(SliceRows rows) {
   const int threads = block_threads();
   const auto* const x = static_cast<const Complex<Part>*>(rows.x) + block_index() * rows.length;
   Part largest = -INFINITY;

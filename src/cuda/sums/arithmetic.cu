@@ -41,7 +41,7 @@ void elementwise(const KernelCall& call) {
 }
 
 template <class C>
-__global__ void __launch_bounds__(kMostRowThreads) sum_row(SliceRows rows) {
+__global__ void __launch_bounds__(kMostRowBlockThreads) sum_row(SliceRows rows) {
   const C* const terms = static_cast<const C*>(rows.x) + block_index() * rows.length;
   double total = 0;
   for (int64_t i = thread_index(); i < rows.length; i += block_threads()) total += terms[i];

@@ -18,10 +18,13 @@ either_axis_type = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType
 
 
 def inputs(batch=8):
-    """Large enough that each device's call wants the thread pool. Padded frames are anywhere."""
+    """Large enough that each device's call wants the thread pool. Padded frames are anywhere.
+
+    The sequences are too long to run side by side, so their bits do not depend on how the batch is cut.
+    """
     rng = np.random.default_rng(0)
-    logits = rng.standard_normal((batch, 200, 96), np.float32)
-    return [logits, rng.random((batch, 200)) < 0.2, rng.integers(1, 96, (batch, 4)), np.zeros((batch, 4))]
+    logits = rng.standard_normal((batch, 240, 96), np.float32)
+    return [logits, rng.random((batch, 240)) < 0.2, rng.integers(1, 96, (batch, 4)), np.zeros((batch, 4))]
 
 
 def placed(arrays, axis_type, *spec):
@@ -106,7 +109,7 @@ def test_an_exported_function_is_sharded(axis_type):
 @either_axis_type
 def test_the_transducer_loss_is_sharded_and_exported_too(axis_type):
     arrays = inputs()
-    arrays[0] = np.random.default_rng(1).standard_normal((8, 200, 5, 96), np.float32)
+    arrays[0] = np.random.default_rng(1).standard_normal((8, 240, 5, 96), np.float32)
     sharded = placed(arrays, axis_type, ("a", "b"))
     exported = jax.export.deserialize(jax.export.export(step(rnnt_loss))(*sharded).serialize())
     with jax.set_mesh(sharded[0].sharding.mesh):
