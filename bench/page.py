@@ -30,7 +30,7 @@ VERSIONS = {
     "jax": "JAX",
     "optax": "optax",
     "paddlepaddle": "Paddle",
-    **{name: name for name in ("oneDNN", "torchaudio", "transformers", "pyctcdecode", "flashlight-text")},
+    **{name: name for name in ("oneDNN", "torchaudio", "transformers")},
 }
 
 
@@ -153,7 +153,8 @@ def slower_operators(source: Source) -> str:
         return f"`{row['case'].removesuffix(' axis -1')}` ({row['times faster']:.2f} of {winner}'s speed)"
 
     lost = [loss(row) for row in source.rows("operators", "float32") if row["times faster"] < 1]
-    return textwrap.fill(f"In float32, a peer won {', '.join(lost) or 'no case'} in this run.", 120)
+    verdict = f"a peer was faster at {', '.join(lost)}" if lost else "no peer was faster at any shape"
+    return textwrap.fill(f"Among the other operators in float32, {verdict} in this run.", 120)
 
 
 BLOCKS: dict[str, Callable[[Source], str]] = {
@@ -182,7 +183,7 @@ def rewrite(page: Path, parts: Parts) -> None:
         if name not in BLOCKS or block[0].count("<!-- begin") > 1:
             raise SystemExit(f"{page}: the block {name} is unknown, or has no end")
         try:
-            return f"{begin}{BLOCKS[name](source)}\n{end}"
+            return f"{begin}\n{BLOCKS[name](source)}\n\n{end}"
         except NotMeasured as missing:
             print(f"The block {name} stays as it is, since the results lack {missing}.")
             return block[0]

@@ -126,9 +126,11 @@ def test_the_page_changes_only_between_the_markers_of_what_was_measured(bench, r
 
     float32 = rows(("softmax [9]", 2.5), ("softmax [3]", 0.9), ("softmax_grad [9]", 1.2))
     parts = record("operators", {"float32": float32, "bfloat16": rows(("softmax [9]", 3.0))})
-    table = """| operator | float32 | its gradient | bfloat16 | its gradient |
+    table = """
+| operator | float32 | its gradient | bfloat16 | its gradient |
 | --- | --- | --- | --- | --- |
-| softmax | 0.9 to 2.5 | 1.2 | 3.0 | - |"""
+| softmax | 0.9 to 2.5 | 1.2 | 3.0 | - |
+"""
     page = tmp_path / "page.md"
     page.write_text(PAGE)
     for _ in range(2):
