@@ -30,8 +30,9 @@ GroupShape shape_of(std::span<CtcTask<T>* const> members) {
   return shape;
 }
 
+/// In whole cache lines, since the loop's memory follows them.
 int64_t bytes_of_targets(const GroupShape& shape) {
-  return shape.labels * kLargestGroup * int64_t{sizeof(std::int32_t)};
+  return round_up(shape.labels * kLargestGroup * int64_t{sizeof(std::int32_t)}, 64);
 }
 
 /// Spare lanes repeat the last member.

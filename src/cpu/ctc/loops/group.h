@@ -49,6 +49,7 @@ template <class T>
 struct GroupLoops {
   int lanes;
   std::int64_t (*bytes)(const GroupShape& shape);
+  /// `memory` has that many bytes, and starts on a cache line.
   void (*solve)(Group<T>& group, std::uintptr_t memory);
 };
 
