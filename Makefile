@@ -196,11 +196,11 @@ bench-page: python-test-tools
 	$(BIN)/python bench/page.py $(ARGS)
 
 wheel:
-	@$(APT) $(BUILD_PACKAGES) patchelf
+	@$(APT) $(BUILD_PACKAGES)
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/wheel.sh $(CMAKE_FLAGS)
 
 package-check:
-	@$(APT) $(BUILD_PACKAGES) $(PYTHON_PACKAGES) git patchelf
+	@$(APT) $(BUILD_PACKAGES) $(PYTHON_PACKAGES) git
 	PYTHON=$(PYTHON) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/package-check.sh $(CMAKE_FLAGS)
 
 gpu-check:

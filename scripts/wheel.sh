@@ -37,8 +37,9 @@ tools=$folder/tools
 rm -rf "$folder/plain" "$folder/repaired"
 # An isolated build would have nanobind at a new path each time, and so compile the bindings again.
 "$tools/bin/python" -m build --wheel --no-isolation --outdir "$folder/plain"
-# This gives the wheel the oldest manylinux tag that its symbols allow, and adds any library that the tag does not promise.
-"$tools/bin/auditwheel" repair --wheel-dir "$folder/repaired" "$folder"/plain/*-cp312-abi3-*.whl
+# This gives the wheel the oldest manylinux tag that its symbols allow. Without a patcher, it fails if the wheel needs a
+# library that the tag does not promise.
+"$tools/bin/auditwheel" repair --patcher none --wheel-dir "$folder/repaired" "$folder"/plain/*-cp312-abi3-*.whl
 wheel=$(echo "$folder"/repaired/*.whl)
 
 for python in "${pythons[@]}"; do
