@@ -148,7 +148,7 @@ class Operator:
             if self._portable is not None and torch.onnx.is_in_onnx_export():
                 return self._portable(*arguments)
             return self._op(*arguments)
-        if self._backward is None and not (torch.is_grad_enabled() or _private.in_forward_mode()):
+        if not (torch.is_grad_enabled() or _private.in_forward_mode()):
             return self.run(*arguments)
         if self._saves_labels:
             arguments = self._with_own_labels(arguments, Tensor.clone)
