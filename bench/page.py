@@ -11,7 +11,6 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import results
@@ -63,8 +62,8 @@ def table(rows: list[Row]) -> str:
     return re.sub(" +", " ", results.markdown(rows, aligned=False))
 
 
-def columns_of(source: Source, part: str, title: str, columns: tuple[str, ...]) -> str:
-    return table([{column: row[column] for column in columns} for row in source.rows(part, title)])
+def table_of(rows: list[Row], *columns: str) -> str:
+    return table([{column: row[column] for column in columns} for row in rows])
 
 
 def machine(source: Source) -> str:
@@ -88,11 +87,15 @@ def speed_chart(source: Source) -> str:
 
 def ctc_speed(source: Source) -> str:
     """The plain shapes. The chart has their variants too."""
-    columns = (SHAPE, "sternway", "PyTorch", "optax", "warp-ctc", "times faster")
     rows = [
         row for row in source.rows("ctc", "float32") if row[SHAPE][-1].isdigit() and "x" not in row[SHAPE]
     ]
-    return table([{column: row[column] for column in columns} for row in rows])
+    return table_of(rows, SHAPE, "sternway", "PyTorch", "optax", "warp-ctc", "times faster")
+
+
+def rnnt_speed(source: Source) -> str:
+    rows = source.rows("transducer", "RNN-T")
+    return table_of(rows, "B, T, U, V", "sternway", "torchaudio", "Paddle", "times faster")
 
 
 def ctc_accuracy(source: Source) -> str:
@@ -163,12 +166,7 @@ BLOCKS: dict[str, Callable[[Source], str]] = {
     "ctc": ctc_speed,
     "ctc-accuracy": ctc_accuracy,
     "frameworks": frameworks,
-    "rnnt": partial(
-        columns_of,
-        part="transducer",
-        title="RNN-T",
-        columns=("B, T, U, V", "sternway", "torchaudio", "Paddle", "times faster"),
-    ),
+    "rnnt": rnnt_speed,
     "operators": operators,
     "slower-operators": slower_operators,
 }
