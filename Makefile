@@ -207,4 +207,5 @@ gpu-check:
 	scripts/gpu-check.sh
 
 clean:
-	rm -rf build build-*/
+	rm -rf build build-address build-gpu build-neon build-opencl build-python build-quick build-run build-thread \
+	  build-wheel
