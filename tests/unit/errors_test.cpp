@@ -155,7 +155,7 @@ TEST_F(Errors, Framing) {
         frame(x, 2, 0, {}, out({2, 2, 2}));
       },
       {"frame:", "hop_length is 0", "positive"}));
-  EXPECT_TRUE(refuses([&] { frame(x, 2, 1, {.axis = 2}); }, {"frame:", "axis is 2"}));
+  EXPECT_TRUE(refuses([&] { frame(x, 2, 1, {.axis = 2}); }, {"frame:", "axis is 2", "[-2, 2)"}));
   EXPECT_TRUE(refuses([&] { frame(x, 2, 1, {.pad = {-1, 2}}); }, {"frame:", "pad is (-1, 2)", "negative"}));
   EXPECT_TRUE(refuses([&] { frame(ramp({}), 1, 1); }, {"frame:", "x has shape []", "from 1 to 7"}));
   EXPECT_TRUE(refuses([&] { frame(ramp({1, 1, 1, 1, 1, 1, 1, 2}), 1, 1); }, {"frame:", "from 1 to 7"}));
