@@ -21,13 +21,17 @@ class Model(torch.nn.Module):
         )
 
 
-@pytest.mark.parametrize("exported_first", [False, True])
-def test_the_exported_model_gives_the_same_results(exported_first, tmp_path):
+@pytest.mark.parametrize(
+    ("exported_first", "grad_mode"),
+    [(False, torch.enable_grad), (True, torch.enable_grad), (True, torch.inference_mode)],
+)
+def test_the_exported_model_gives_the_same_results(exported_first, grad_mode, tmp_path):
     torch.manual_seed(0)
     model, example = Model().eval(), (torch.randn(2, 17, 5),)
     shapes = ({1: torch.export.Dim.AUTO},)
-    source = torch.export.export(model, example, dynamic_shapes=shapes) if exported_first else model
-    torch.onnx.export(source, example, tmp_path / "model.onnx", dynamic_shapes=shapes, verbose=False)
+    with grad_mode():
+        source = torch.export.export(model, example, dynamic_shapes=shapes) if exported_first else model
+        torch.onnx.export(source, example, tmp_path / "model.onnx", dynamic_shapes=shapes, verbose=False)
     x = torch.randn(2, 30, 5)
     results = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x.numpy()})
     torch.testing.assert_close(tuple(map(torch.as_tensor, results)), model(x))

@@ -179,7 +179,8 @@ def assert_same_as_eager(traced, frames, lengths_as=torch.tensor):
     assert_near(*(torch.autograd.grad(y, x)[0] for y in (actual, expected)))
 
 
-def test_compile_with_inductor():
+def test_compile_with_inductor(monkeypatch):
+    monkeypatch.setenv("CI", "true")  # as on users' build servers, where Inductor makes more checks
     # Probing for vector instructions and precompiling their headers would take longer than the rest.
     scalar_code = {"cpp.simdlen": 1, "cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
     with swt.patch(), torch._inductor.config.patch(scalar_code):

@@ -69,9 +69,9 @@ _snapshot = torch.library.custom_op(
     "sternway::snapshot", lambda x: x.clone(), mutates_args=(), schema="(Tensor x) -> Tensor"
 )
 _snapshot.register_fake(torch.empty_like)
-# Before PyTorch 2.5, `vmap` can only call an operator once for each entry.
-_TAKES_VMAP_RULES = hasattr(_snapshot, "register_vmap")
-if _TAKES_VMAP_RULES:
+# Before PyTorch 2.5 an operator takes no rule for `vmap`, which then calls it for each entry, nor for a mode.
+_TAKES_RULES = hasattr(_snapshot, "register_vmap")
+if _TAKES_RULES:
     _snapshot.register_vmap(lambda info, dims, x: (_snapshot(x), dims[0]))
 
 
@@ -135,12 +135,10 @@ class Operator:
         # In place of `register_autograd`, whose kernel drops forward-mode tangents without a word.
         for key in ("AutogradCPU", "AutogradCUDA", "AutogradMeta"):
             _LIBRARY.impl(self.name, self._autograd_kernel, key, with_keyset=True)  # type: ignore[no-untyped-call]
-        if _TAKES_VMAP_RULES:
+        if _TAKES_RULES:
             definition.register_vmap(self._vmap)
-        if portable is not None:
-            _private.register_decomposition(self._op.default)(
-                portable
-            )  # for an exported program's way to ONNX
+            if portable is not None:
+                _private.decompose_for_onnx(self._op.default, portable)
         self._apply = self._autograd_function().apply
 
     def __call__(self, *arguments: Any) -> Any:

@@ -11,10 +11,9 @@ from sternway._frameworks import check_version
 check_version("PyTorch", torch.__version__, (2, 4))
 
 from torch import Tensor  # noqa: E402
-from torch._decomp import register_decomposition as register_decomposition  # noqa: E402
 from torch._functorch.utils import enable_single_level_autograd_function  # noqa: E402
 from torch._subclasses.fake_tensor import FakeTensor  # noqa: E402
-from torch._subclasses.functional_tensor import FunctionalTensor  # noqa: E402
+from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode  # noqa: E402
 from torch.autograd import forward_ad  # noqa: E402
 from torch.nn.utils import parametrize  # noqa: E402
 from torch.utils._device import DeviceContext  # noqa: E402
@@ -102,6 +101,22 @@ def call_below_autograd(op: Any, keys: Any, *arguments: Any) -> Any:
         _C._AutoDispatchBelowAutograd(),
     ):
         return op.redispatch(keys & _C._after_autograd_keyset, *arguments)
+
+
+def decompose_for_onnx(op: Any, portable: Callable[..., Tensor]) -> None:
+    """Makes `torch.onnx.export` replace `op` with `portable` when it retraces an exported program.
+
+    `register_decomposition` would too, but its table is global, and wherever the variable CI is set Inductor
+    refuses to call an operator that is listed there.
+    """
+
+    def rule(mode: Any, _: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if not torch.onnx.is_in_onnx_export():
+            return mode.__torch_dispatch__(op, types, args, kwargs)
+        with mode:
+            return portable(*args, **kwargs)
+
+    torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
 
 
 class FunctionObject:
