@@ -118,6 +118,23 @@ def test_lengths_in_headers_are_not_trusted(tmp_path):
     assert Audio(tmp_path / "a.wav").duration() == 4
 
 
+def test_a_wav_is_not_read_in_part(tmp_path):
+    file = tmp_path / "a.wav"
+    soundfile.write(file, chirp(16000), 16000)
+    data = file.read_bytes()
+    for trailer in (
+        b"LIST" + (9000).to_bytes(4, "little") + b"x" * 9000,
+        b"ID3" + b"\xff" * 9000,
+        bytes(9000),
+    ):
+        file.write_bytes(data + trailer)
+        assert Audio(file).duration() == 4
+    for content in (data + data, data[:40] + (32000).to_bytes(4, "little") + data[44:]):
+        file.write_bytes(content)
+        with pytest.raises(SpeechError, match="more sound than its header states"):
+            Audio(file).duration()
+
+
 def test_standard_input_may_hold_a_format_that_needs_seeking(sternway, monkeypatch):
     write_speech("_" * 38 + "GO")
     encode("a.m4a", "aac", chirp(48000))
@@ -210,7 +227,7 @@ def test_the_spectrogram_puts_a_tone_in_its_place_without_holding_the_audio(tmp_
 
 
 def test_the_plot(align):
-    said, text = "_IT|COSTS|TEN|DOLLARS|NOW_", "It costs $10_$ 今"
+    said, text = "_IT|COSTS|TEN|DOLLARS|NOW_", "It costs $10_@$ 今"
     assert align(said, text, "--plot", "plot.png", "-q").err == ""
     pixels = np.round(imread("plot.png")[40:, :, :3] * 255)
     # Below the key, the blue bars of the first two words end before the pink of the others begins.

@@ -112,6 +112,10 @@ def test_truncated_emissions(rerun, size):
         "\n".join(LETTERS).replace("<pad>", "-"),
         "\n".join(LETTERS).replace("<pad>", ""),
         "\n".join(LETTERS).replace("<pad>", "<s>").replace("<unk>", "<pad>"),
+        "\n".join(LETTERS).replace("<pad>", "_").replace("<unk>", "<s>"),
+        *("\n".join(LETTERS).replace("|", space) for space in ("<sp>", "[SPACE]", "_")),
+        "".join(f"{token} {index}\n" for index, token in enumerate([*LETTERS, "#0", "#1"])),
+        json.dumps({"labels": ["", "<s>", " ", *LETTERS[3:]], "is_bpe": False}),
         "\n".join(LETTERS[1:]),
         "".join(f"{token} {index}\n" for index, token in reversed(list(enumerate(LETTERS)))),
         json.dumps(LETTERS),
@@ -184,6 +188,11 @@ def test_added_tokens_need_not_be_listed(rerun):
     assert rerun().times() == TIMES
 
 
+def test_an_alphabet_whose_space_has_no_known_name(rerun):
+    Path("tokens.txt").write_text("\n".join(LETTERS).replace("|", "<w>"))
+    assert "no token of tokens.txt is known to stand between words" in rerun("--vocabulary", "tokens.txt").err
+
+
 def test_a_blank_of_no_known_name(align):
     speech = {"tokens": [*LETTERS[1:9], "nil", *LETTERS[9:]], "blank": 8}
     assert "give its class with --blank" in align(SAID, "Hello you", **speech).refusal()
@@ -201,6 +210,7 @@ def test_a_blank_of_no_known_name(align):
         ("v.json", '{"a": 0, "b": 0}', "class 0 to both"),
         ("v.json", "7", "must map each token"),
         ("v.json", "{}", "has 0 tokens"),
+        ("v.txt", "\n".join(["nil", "<s>", *LETTERS[2:]]), "give its class with --blank"),
         ("v.txt", "a b\nc d", "one token per line"),
         ("v.txt", "a 0\nb 2\nc 2", "repeats or leaves out"),
         ("v.txt", "\n".join(["<pad>", *LETTERS[2:]]), "has 29 tokens"),

@@ -45,6 +45,21 @@ def test_a_folder_loads_the_model_once(sternway, loads):
     assert "b.1.TextGrid" in outputs("grids")
 
 
+def test_linked_folders_and_subtitles_named_for_their_language(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["a.mp4", "a.pt-BR.srt", "b.mp4", "b.en.srt", "b.de.srt", "c.wav", "c.old.wav", "c.old.txt"]
+    for name in [*(f"in/{name}" for name in names), "other/d.wav", "other/d.sbv"]:
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).touch()
+    Path("in/linked").symlink_to("../other")
+    Path("other/back").symlink_to("../in")
+    Path("in/up").symlink_to("..")
+    found = {
+        recording.stem: recording.text and recording.text.name for recording in speech.find_recordings("in")
+    }
+    assert found == {"a": "a.pt-BR.srt", "b": None, "c": None, "c.old": "c.old.txt", "linked/d": "d.sbv"}
+
+
 def test_each_failure_is_named_and_stops_no_other(sternway, loads):
     Path("in/a.WAV").write_text("damaged")
     for name in ("lone.wav", "twice.wav", "twice.flac"):

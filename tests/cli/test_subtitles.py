@@ -1,6 +1,7 @@
 """Subtitles and Whisper's JSON as the text."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -132,6 +133,10 @@ PARAGRAPHS = "".join(f'<p begin="{at}s" end="{at + 1}s">{line}</p>' for at, line
 SEGMENTS = [{"start": 0, "end": 1, "text": line} for line in LINES]
 
 
+def srt_of(*cues):
+    return "".join(f"{at + 1}\n00:00:0{at},000 --> 00:00:0{at},900\n{cue}\n\n" for at, cue in enumerate(cues))
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -139,6 +144,12 @@ SEGMENTS = [{"start": 0, "end": 1, "text": line} for line in LINES]
         ("a.ass", ASS),
         ("a.sbv", "".join(f"0:00:0{at}.000,0:00:0{at}.900\n{line}\n\n" for at, line in enumerate(LINES))),
         ("a.xml", f'<tt xmlns="http://www.w3.org/ns/ttml"><body><div>{PARAGRAPHS}</div></body></tt>'),
+        ("a.dfxp", f'<tt xmlns="http://www.w3.org/2006/10/ttaf1"><body><div>{PARAGRAPHS}</div></body></tt>'),
+        (
+            "a.srt",
+            srt_of("<v Ann Lee>Hello there</v>", '<span class="a">You and<br>me</span>', "<c.x>Room</c> 6"),
+        ),
+        ("a.srt", srt_of(*LINES).replace(",900\n", ",900 X1:5 X2:9")),
         (
             "a.smi",
             "<SAMI><BODY>"
@@ -150,10 +161,51 @@ SEGMENTS = [{"start": 0, "end": 1, "text": line} for line in LINES]
         ("a.json", json.dumps({"transcription": SEGMENTS})),
         ("a.json", json.dumps({"text": "".join(LINES)})),
     ],
-    ids=["vtt", "ass", "sbv", "ttml", "sami", "whisper", "segments", "whisper.cpp", "text"],
+    ids=[
+        "vtt",
+        "ass",
+        "sbv",
+        "ttml",
+        "dfxp",
+        "tags",
+        "one line",
+        "sami",
+        "whisper",
+        "segments",
+        "whisper.cpp",
+        "text",
+    ],
 )
 def test_only_the_words_are_aligned(retime, name, content):
     assert retime(name, content).json() == retime("plain.txt", "\n".join(LINES)).json()
+
+
+def test_cues_without_numbers_keep_a_last_line_that_is_one(retime):
+    texts = ["Hello there\n1984", "7", "You and me", "Room\n6"]
+    content = "".join(f"0:00:0{at}.000,0:00:0{at}.900\n{text}\n\n" for at, text in enumerate(texts))
+    assert [cue.content for cue in srt.parse(retime("a.sbv", content, "-f", "srt").out)] == texts
+
+
+@pytest.mark.parametrize("name", ["a.srt", "a.txt"])
+def test_text_before_the_first_cue_is_named(retime, name):
+    result = retime(name, f"My film\n\n{srt_of(*LINES)}")
+    assert result.json() == retime(name, srt_of(*LINES)).json()
+    assert "left out: My film" in result.err
+
+
+def test_rolling_captions_are_said_once(retime):
+    first, second, third = LINES
+    rolling = srt_of(first, first, f"{first}\n{second}", second, f"{second}\n{third}")
+    result = retime("a.srt", re.sub(r"(\d),900", lambda end: f"{int(end[1]) + 1},000", rolling))
+    assert [word for word in result.json()["words"] if word["spoken"]] == retime(
+        "a.txt", "\n".join(LINES)
+    ).json()["words"]
+    assert result.err == ""
+
+
+def test_a_line_that_is_said_twice_is_aligned_twice(align):
+    text = "1\n00:00:00,000 --> 00:00:01,000\nGo on\n\n2\n00:00:01,000 --> 00:00:02,000\nGo on\n"
+    assert [start for _, start, _ in align("_GO|ON|__GO|ON_", text).times()] == [0.1, 0.4, 0.9, 1.2]
 
 
 @pytest.mark.parametrize(
@@ -166,8 +218,10 @@ def test_only_the_words_are_aligned(retime, name, content):
         ("a.ass", ASS.replace("0:00:15.00", "soon"), "not valid ASS"),
         ("a.json", '{"segments": [', "not valid JSON"),
         ("a.json", '{"segments": [{"text": 7}]}', "not Whisper's"),
+        ("a.srt", srt_of("From 0:00:01.5 to 0:00:02.5"), "line 3 of a.srt has two times among its words"),
+        ("a.xml", '<?xml version="1.0"?><transcript><text>Hello</text></transcript>', "is XML, but not TTML"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_damaged_subtitles(retime, name, content, message):
     assert message in retime(name, content).refusal()

@@ -33,7 +33,17 @@ def spoken_times(result):
         *itertools.product(
             [" [laughs]", " (sighs deeply)", " *coughs*", " <unk>", "[1]", " [笑]"], [1, 2, 4]
         ),
+        *itertools.product(
+            ["Speaker 2  0:04  \n", "Lee, Ann 0:03\n", "Lee, Ann: ", "Q. ", "12  A. ", "A\t"], [0, 3]
+        ),
+        *itertools.product(['<span style="color: red">', "<v Ann Lee>", "<laughs>"], [0, 3]),
+        # Two times on a line do not make a text a subtitle file.
         ("[00:00:00.000 --> 00:00:02.000]  ", 0),
+        ("[00:00:00.000 --> 00:00:02.000] (speaker 0) ", 0),
+        ("Ann [00:00:00.00 - 00:00:03.00]\n", 0),
+        ("00:00:00,200 --> 00:00:02,300 [Speaker 0]\n", 0),
+        (" [crosstalk 00:00:08.5 - 00:00:09.5]", 2),
+        ("[00:00:08.500-00:00:10.000]\n", 3),
     ],
 )
 def test_labels_times_and_directions(align, extra, place, flags):
@@ -74,6 +84,11 @@ def test_a_label_comes_up_with_its_speech(align, label):
     cues = srt.parse(align(said, f"Go on.\n{label}Now.", "-f", "srt").out)
     expected = [(0.1, "Go on."), (3.7, f"{label.strip()} Now.")]
     assert [(cue.start.total_seconds(), cue.content) for cue in cues] == expected
+
+
+def test_a_label_of_one_letter_does_not_share_the_next_word(align):
+    assert spoken_times(align("_GO|____III|SAID_", "Go.\nI: I said")) == [(0.1, 0.3), (0.8, 1.1), (1.2, 1.6)]
+    assert spoken_times(align("_GO|____III|SAID_", "Go.\n(I) said")) == [(0.1, 0.3), (0.8, 1.1), (1.2, 1.6)]
 
 
 def test_no_skips(align):

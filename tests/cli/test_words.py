@@ -96,6 +96,8 @@ def test_text_saved_from_a_terminal(align):
         ("Acme™", "ACME"),
         ("Hawai\u02bbi", "HAWAI_I"),
         ("<i>so</i>", "SO"),
+        ("<c.yellow>so</c></v>", "SO"),
+        ("so<br>on", "SO|ON"),
         ("==so==", "SO"),
         ("it&#39;s&nbsp;so", "IT'S|SO"),
         ("[T]he", "THE"),
@@ -158,6 +160,13 @@ def test_an_unspelled_word_gets_the_time_of_its_speech(align, said, text, times,
         ("3.14", "THRE_E|POINT|ONE|FOUR", "en"),
         ("007", "OH|OH|SEVEN", "en"),
         ("$5", "FIVE|DOL_LARS", "en"),
+        ("$5.50", "FIVE|DOL_LARS|AND|FIFTY|CENTS", "en"),
+        ("$5.50", "FIVE|FIFTY", "en"),
+        ("£1.00", "ONE|POUND", "en"),
+        ("$0.05,", "FIVE|CENTS", "en"),
+        ("$2M", "TWO|MIL_LION|DOL_LARS", "en"),
+        ("\u22125°C", "MINUS|FIVE|DEGRE_ES", "en"),
+        ("3-1", "THRE_E|TO|ONE", "en"),
         ("50%", "FIFTY|PERCENT", "en"),
         ("1990s", "NINETE_EN|NINETIES", "en"),
         ("10:30", "TEN|THIRTY", "en"),
@@ -174,6 +183,20 @@ def test_numbers_are_aligned_as_they_are_said(align, written, said, language):
     number = result.json()["words"][1]
     assert result.times()[1] == (written, 0.4, (4 + len(said)) / 10)
     assert (number["spelled"], number["confidence"], result.err) == (True, 1, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("$2 million", ["TWO", "MIL_LION|DOL_LARS"]),
+        ("$2 million", ["TWO", "MIL_LION"]),
+        ("5 %", ["FIVE", "PERCENT"]),
+    ],
+)
+def test_an_amount_of_two_words(align, text, said):
+    result = align(f"_GO|{'|'.join(said)}|ON_", f"go {text} on")
+    assert [round(10 * (end - start)) for _, start, end in result.times()[1:3]] == list(map(len, said))
+    assert (result.json()["gaps"], result.err) == ([], "")
 
 
 def test_a_numeral_does_not_take_all_of_an_introduction(align):

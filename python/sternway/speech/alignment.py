@@ -67,7 +67,9 @@ def align_words(
 ) -> Transcript:
     heard = emissions.vocabulary.words_on(emissions.greedy)
     speller = Speller(emissions.vocabulary, heard)
-    readings = [speller.readings(word, language) for word in words]
+    readings = [
+        speller.readings(word, language, words[at - 1].text if at else "") for at, word in enumerate(words)
+    ]
 
     def search_for(choices: Choices) -> Search:
         return Search(emissions, list(choices.values()), speller.space)

@@ -1,6 +1,7 @@
 """Recordings as streams of mono blocks, decoded by PyAV."""
 
 import os
+import re
 import shutil
 import tempfile
 import weakref
@@ -29,6 +30,8 @@ UNKNOWN_WAV_BYTES = 0x7FFF0000
 PACKET_STREAMS = ("mp3", "aac", "mpegts")
 # What stands between such files when they are joined, or pads their end.
 TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
+# After its samples a WAV file may have those, or chunks: a name of four characters, and a size under 16 MiB.
+WAV_TRAILER = re.compile(rb"\0{0,8}(?:%s|(?!RIFF)[ -~]{4}...\0)" % b"|".join(TAGS), re.DOTALL)
 
 
 def mix(block: Samples) -> Samples:
@@ -155,10 +158,22 @@ class Audio:
         # Rounding undoes the error of the sum.
         self._duration = round(seconds, 7)
 
+    def _check_no_sound_after(self, position: int) -> None:
+        """FFmpeg stops where a WAV file's header says, and does not tell if samples follow."""
+        with open_input(self._path) as file:
+            file.seek(position)
+            rest = file.read(1 << 20)
+        if len(rest.strip(b"\0")) > 4096 and not WAV_TRAILER.match(rest):
+            raise SpeechError(
+                f"{self.name} holds more sound than its header states, as if it were joined or never closed; "
+                "`ffmpeg -ignore_length 1` can rewrite it"
+            )
+
     def _decode(self, container: Any, stream: Any) -> Iterator[Any]:
         invalid_data = require("av", "reading audio").InvalidDataError
-        lost, damaged = 0, False
+        lost, damaged, reached = 0, False, 0
         for packet in container.demux(stream):
+            reached = reached if packet.pos is None else packet.pos + packet.size
             try:
                 frames = packet.decode()
             except invalid_data:
@@ -169,6 +184,8 @@ class Audio:
             # What follows the last frame moves no time.
             damaged |= bool(lost and frames)
             yield from frames
+        if container.format.name == "wav":
+            self._check_no_sound_after(reached)
         if damaged and self._duration is None:
             warn(
                 f"{self.name} is damaged: {lost} of its packets were passed over, so later times may be early"

@@ -5,9 +5,10 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import islice, product
+from itertools import islice, product, zip_longest
 from typing import Any
 
+from sternway.speech.amounts import amounts_in_english
 from sternway.speech.errors import require
 from sternway.speech.languages import standard_tag
 
@@ -20,13 +21,6 @@ LONGEST_WORD = 40
 # The library counts in floats, which are exact up to here.
 MOST_DIGITS = 15
 MOST_READINGS = 48
-# English puts these after the number, wherever they are written.
-ENGLISH_UNITS = {
-    "%": ["percent", "per cent"],
-    "$": ["dollars", "dollar"],
-    "£": ["pounds", "pound"],
-    "€": ["euros", "euro"],
-}
 
 
 @cache
@@ -75,21 +69,25 @@ def number_readings(engine: Any, written: str) -> list[str]:
     return list(dict.fromkeys(filter(None, readings)))
 
 
-def say_numbers(word: str, language: str) -> list[str]:
-    """The word with its numbers in letters, in each likely way. Empty if the language is not known."""
-    if len(word) > LONGEST_WORD or not NUMBER.search(word) or (engine := engine_for(language)) is None:
+def say_numbers(word: str, language: str, before: str = "") -> list[str]:
+    """The word with its numbers and units in letters, in each likely way. Empty if the language is not known.
+
+    `before` is the word before it.
+    """
+    has_number = NUMBER.search(word) or NUMBER.search(before[-LONGEST_WORD:])
+    if len(word) > LONGEST_WORD or not has_number or (engine := engine_for(language)) is None:
         return []
     word = re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), word)
     is_english = engine.language.startswith("en")
-    units = [ENGLISH_UNITS[sign] for sign in word if sign in ENGLISH_UNITS and is_english]
-    if units:
-        word = "".join(character for character in word if character not in ENGLISH_UNITS)
+    forms = amounts_in_english(word, before) if is_english else [word]
 
-    said = []
-    for form in dict.fromkeys([ORDINAL_SUFFIX.sub("", word), word]):
+    by_form = []
+    for form in dict.fromkeys([*(ORDINAL_SUFFIX.sub("", each) for each in forms), *forms]):
         pieces = NUMBER.split(form)
         choices = [number_readings(engine, piece) if at % 2 else [piece] for at, piece in enumerate(pieces)]
-        said += [" ".join(choice) for choice in islice(product(*choices, *units), MOST_READINGS)]
+        by_form.append([" ".join(choice) for choice in islice(product(*choices), MOST_READINGS)])
+    # The likeliest reading of each form comes before any form's second.
+    said = [text for texts in zip_longest(*by_form) for text in texts if text not in (None, word)]
     if is_english:
         # Decades, such as 1990s.
         said = [re.sub(r"(y?) ['\u2019]?s\b", lambda end: "ies" if end[1] else "s", text) for text in said]

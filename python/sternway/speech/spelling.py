@@ -52,9 +52,10 @@ class Speller:
             if pieces[tokens[0]].startswith(self._opening) and spoken_parts(text) == [text]:
                 self._known.setdefault(text.lower(), list(tokens))
 
-    def readings(self, word: Written, language: str) -> list[Spelling]:
-        """Each way to say the word. The last is None, the wildcard, if it may be said in yet another."""
-        spellings = [self.spell(text, word.glued) for text in (word.text, *say_numbers(word.text, language))]
+    def readings(self, word: Written, language: str, before: str) -> list[Spelling]:
+        """Each way to say the word after the word `before`. A last None, the wildcard, allows yet others."""
+        texts = (word.text, *say_numbers(word.text, language, before))
+        spellings = [self.spell(text, word.glued) for text in texts]
         known = [list(tokens) for tokens in dict.fromkeys(tuple(each) for each in spellings if each)]
         is_sure = spellings[0] is not None and not any(map(str.isdecimal, word.text))
         is_literal = word.aside is not None and word.aside.literal

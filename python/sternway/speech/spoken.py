@@ -24,6 +24,8 @@ ASIDE_TOKEN_SKIP_COST = 2.5
 EDGE_COST, BREAK_EDGE_COST = 8.0, 4.0
 # For saying a number in none of the known ways, and for an aside's unspelled word.
 WILDCARD_COST, ASIDE_WILDCARD_COST = 13.0, 3.0
+# For saying an aside of one token. At no cost, the label in "I: I think" would share the frames of the word.
+LONE_TOKEN_COST = 3.0
 CLEAR_CONFIDENCE = 0.8
 # Up to so many words, with about as much speech in their place, are taken as misheard.
 MOST_MISHEARD_WORDS = 4
@@ -108,6 +110,8 @@ class Chooser:
             else ([GAP], wildcard_cost)
             for tokens in spellings
         ]
+        if aside:
+            readings = [(tokens, cost or LONE_TOKEN_COST * (len(tokens) == 1)) for tokens, cost in readings]
         if None in spellings:
             # Neither is cheaper, or a list of numbers in a language that we lack would pass as a gap.
             skip_cost = 0 if aside else wildcard_cost

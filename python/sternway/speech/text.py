@@ -2,8 +2,11 @@
 
 import json
 import re
+from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise, takewhile
 
+from sternway.speech.asides import Aside
 from sternway.speech.errors import SpeechError
 from sternway.speech.inputs import FileName, shown_name
 from sternway.speech.subtitles import parse_subtitles
@@ -35,6 +38,18 @@ def whisper_lines(content: str, name: str) -> str:
     return TERMINAL_COLOUR.sub("", lines).replace("\0", "").encode(errors="replace").decode()
 
 
+def lines_of(words: list[Written]) -> list[tuple[str, ...]]:
+    ends = [at for at, word in enumerate(words, 1) if word.ends_line]
+    return [tuple(word.text for word in words[start:end]) for start, end in pairwise([0, *ends])]
+
+
+def with_repeats_aside(words: list[Written], earlier: list[Written]) -> list[Written]:
+    """Rolling captions and layered styles show the lines of the cue before again, but they are said once."""
+    count = sum(map(len, takewhile(set(lines_of(earlier)).__contains__, lines_of(words))))
+    repeat = Aside(0, sum(len(word.shown) for word in words[:count]), literal=False)
+    return [replace(word, aside=word.aside or repeat) for word in words[:count]] + words[count:]
+
+
 class Text:
     """Plain text, the contents of a subtitle file, or Whisper's JSON. Messages call it `name`."""
 
@@ -56,7 +71,14 @@ class Text:
 
     @cached_property
     def words(self) -> list[Written]:
-        return [word for cue, passage in self._passages.items() for word in split_words(passage, cue)]
+        words: list[Written] = []
+        earlier: list[Written] = []
+        for cue, passage in self._passages.items():
+            own = split_words(passage, cue)
+            may_repeat = earlier and self.subtitles and self.subtitles.follows_at_once(cue, earlier[0].cue)
+            words += with_repeats_aside(own, earlier) if may_repeat else own
+            earlier = own
+        return words
 
 
 def read_text(file: FileName, *, encoding: str | None = None) -> Text:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sternway.speech.characters import UNSPACED, may_break
 
 SPACE = b" "
+SPACE_NAMES = frozenset({"<space>", "<sp>", "<spc>", "[space]"})
 SPECIAL = re.compile(r"<.+>|\[.+\]")
 
 # Byte-level BPE writes the printable bytes of Latin-1 as themselves, and the others from U+0100 on.
@@ -50,7 +51,7 @@ def pieces_of(tokens: Sequence[str], delimiter: str) -> list[bytes]:
     def piece(token: str) -> bytes:
         if re.fullmatch("<0x[0-9A-F]{2}>", token):
             return bytes.fromhex(token[3:5])
-        if token.lower() == "<space>":
+        if token.lower() in SPACE_NAMES:
             return SPACE
         if not token or SPECIAL.fullmatch(token):
             return b""

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from sternway.speech.characters import UNSPACED
 from sternway.speech.emissions import Scores
-from sternway.speech.errors import SpeechError, quoted
+from sternway.speech.errors import SpeechError, quoted, warn
 from sternway.speech.languages import choose_language
 from sternway.speech.vocabulary import SPECIAL, Vocabulary
 
@@ -16,13 +17,18 @@ BLANK_NAMES = frozenset({"<blank>", "<blk>", "<b>", "<eps>", "<pad>", "[pad]", "
 BARE_BLANK_NAMES = frozenset({"-", "_", "", "ε"})
 # Hugging Face tokenizers append <s> and </s> to the classes without listing them in vocab.json.
 MOST_UNLISTED = 2
+FEWEST_LETTERS = 20
 # fairseq puts these before the tokens of its dictionaries.
 FAIRSEQ_TOKENS = ["<s>", "<pad>", "</s>", "<unk>"]
+# Kaldi and k2 list these after the classes, for building graphs.
+DISAMBIGUATION = re.compile(r"#\d+")
 TOKEN_AND_NUMBER = re.compile(r"[ \t]*([^ \t]*)[ \t]+([-+]?[0-9]{1,18}(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)\s*")
 
 
 def unwrap_json(content: Any, name: str, language: str | None) -> Any:
-    """The tokens in a tokenizer.json, or those of one language in MMS's nested vocab.json."""
+    """The tokens in a tokenizer.json or an alphabet.json, or those of one language in MMS's vocab.json."""
+    if isinstance(content, dict) and isinstance(content.get("labels"), list):
+        return content["labels"]
     if isinstance(content, dict) and isinstance(model := content.get("model"), dict) and "vocab" in model:
         listed = model["vocab"]
         if isinstance(listed, list):
@@ -74,6 +80,7 @@ def parse_lines(text: str, name: str, classes: int) -> list[str]:
     filled = [line for line in lines if line.strip()]
     numbered = [match for line in filled if (match := TOKEN_AND_NUMBER.fullmatch(line[:1000]))]
     if len(numbered) == len(filled) and any(match[1] for match in numbered):
+        numbered = [m for m in numbered if not (DISAMBIGUATION.fullmatch(m[1]) and float(m[2]) >= classes)]
         tokens = [match[1] or " " for match in numbered]
         return order_numbered(tokens, [float(match[2]) for match in numbered], name, classes)
 
@@ -86,6 +93,20 @@ def parse_lines(text: str, name: str, classes: int) -> list[str]:
         if len(line.split()) > 1:
             raise SpeechError(f"{name} must have one token per line, but has the line '{quoted(line)}'")
     return [line.strip() or (" " if line else "") for line in lines]
+
+
+def with_delimiter(tokens: list[str], blank: int, name: str) -> Vocabulary:
+    """An alphabet needs a token between words. Where it has none of the usual ones, that is an underscore."""
+    vocabulary = Vocabulary(tokens, blank)
+    texts = [piece.decode(errors="replace") for piece in vocabulary.pieces]
+    letters = sum(len(text) == 1 and text.isalpha() for text in texts)
+    is_alphabet = letters >= max(FEWEST_LETTERS, 0.6 * len(texts)) and not UNSPACED.search("".join(texts))
+    if vocabulary.has_spaces or not is_alphabet:
+        return vocabulary
+    if "_" in texts:
+        return Vocabulary(tokens, blank, delimiter="_")
+    warn(f"no token of {name} is known to stand between words; if one does, rename it to |")
+    return vocabulary
 
 
 def parse_vocabulary(
@@ -120,7 +141,11 @@ def parse_vocabulary(
         if omits_blank:
             candidates = [classes - 1, 0]
         else:
-            candidates = named or [index for index in (0, count - 1) if tokens[index] in BARE_BLANK_NAMES]
+            # <s> is the blank only in fairseq's models, where it is heard.
+            candidates = [index for index in named if wins[index]] or [
+                *(index for index in named if tokens[index].lower() != "<s>"),
+                *(index for index in (0, count - 1) if tokens[index] in BARE_BLANK_NAMES),
+            ]
         if not candidates:
             raise SpeechError(f"no token of {name} is named as the blank; give its class with --blank")
         blank = max(candidates, key=lambda index: int(wins[index]))
@@ -129,4 +154,4 @@ def parse_vocabulary(
     blank %= classes
     if omits_blank and blank not in named:
         tokens.insert(blank, "")
-    return Vocabulary(tokens + [""] * (classes - len(tokens)), blank)
+    return with_delimiter(tokens + [""] * (classes - len(tokens)), blank, name)

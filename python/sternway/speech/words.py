@@ -11,6 +11,7 @@ from itertools import pairwise
 from sternway.speech.asides import Aside, find_asides
 from sternway.speech.characters import UNSPACED, is_spoken, may_break
 from sternway.speech.errors import SpeechError, quoted
+from sternway.speech.markup import BARE_TAG, LINE_BREAK
 
 LONGEST_WORD = 10_000
 # A longer run of a script without spaces is a sentence, and is timed character by character.
@@ -24,7 +25,7 @@ TAIL_CHARACTERS = 16
 # A name follows a title or an initial, so its full stop ends no sentence.
 TITLE = re.compile(r"\W*(mr|mrs|ms|dr|prof|st|[a-hj-z])\.", re.IGNORECASE)
 # Tags and signs that only style a word, as in HTML and Markdown.
-STYLING = re.compile(r"</?(?:[ibus]|em|strong|br|p)/?>|#{2,}|={2,}|^\+{2,}", re.IGNORECASE)
+STYLING = re.compile(rf"{BARE_TAG.pattern}|#{{2,}}|={{2,}}|^\+{{2,}}", re.IGNORECASE)
 ENTITY = re.compile(r"&#?\w{1,8};")
 BULLETS = ("#", "+", "=")
 
@@ -76,7 +77,7 @@ def unescaped(text: str) -> str:
 
 
 def unstyled(word: str) -> str:
-    return unescaped(STYLING.sub("", word))
+    return unescaped(STYLING.sub("", LINE_BREAK.sub(" ", word)))
 
 
 def joined(words: Iterable[Written]) -> str:
