@@ -155,7 +155,8 @@ class CtcDecoder {
   /// there is neither. If some labels start with `##`, those continue a word and all others start one. `<s>`,
   /// `</s>` and `<pad>` spell nothing, and `<unk>` spells U+2047.
   ///
-  /// Letter case matters only if both the labels and the model's words come in both cases.
+  /// Letter case matters only if both the labels and the model's words come in both cases. Where it does
+  /// not, words that differ only in case score as the one that is likeliest in their context.
   explicit CtcDecoder(const std::vector<std::string>& labels, const DecoderSetup& setup = {});
 
   TextUnit unit() const;
@@ -166,7 +167,8 @@ class CtcDecoder {
   void check(const SearchOptions& options) const;
 
   /// Up to `n_best` different texts, best first. If no allowed text has a path, the one result is empty and
-  /// scores -inf.
+  /// scores -inf. If the frames end within an allowed word, the result may leave that out, and then scores
+  /// -inf too.
   ///
   /// `log_probs` is [T, V] on the CPU. Each frame is normalised, so it may hold logits. A frame with NaN or
   /// +inf, or with nothing but -inf, throws ValueError.

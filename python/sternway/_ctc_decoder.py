@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -75,6 +76,10 @@ class DecoderStream:
         return self._native.finish()
 
 
+# By labels and native model. A pool's worker unpickles the decoder for every task, and need not build it.
+_LIVE_DECODERS: weakref.WeakValueDictionary[tuple[object, ...], CtcDecoder] = weakref.WeakValueDictionary()
+
+
 class CtcDecoder:
     """A beam search that turns CTC scores into words, with a language model and hot words.
 
@@ -113,6 +118,7 @@ class CtcDecoder:
         self._native_options: dict[str, Any] = {}
         self._native_options = self._resolve(options)
         self._native.check(self._native_options)
+        _LIVE_DECODERS.setdefault((self._labels, native_model), self)
 
     @classmethod
     def from_folder(
@@ -211,7 +217,12 @@ class CtcDecoder:
         return {**setup, **words, **self._options}
 
     def __setstate__(self, arguments: dict[str, Any]) -> None:
-        CtcDecoder.__init__(self, **arguments)
+        model = arguments["model"]
+        live = _LIVE_DECODERS.get((arguments["labels"], model and model._native))
+        if live is not None and live.__getstate__() | {"model": model} == arguments:
+            vars(self).update(vars(live))
+        else:
+            CtcDecoder.__init__(self, **arguments)
 
     def __repr__(self) -> str:
         return f"<CtcDecoder of {len(self._labels)} labels, by {self.unit}, with {self._model or 'no model'}>"

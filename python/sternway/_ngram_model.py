@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import io
 import os
+import weakref
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -35,11 +36,15 @@ def decompressed(file: io.BufferedReader) -> Iterator[io.BufferedIOBase]:
         raise _core.ValueError(f"NgramModel: {file.name} is truncated or damaged: {error}") from None
 
 
+# By path, size and time of change. A pool's worker unpickles the model for every task, and need not load it.
+_OPEN_MODELS: weakref.WeakValueDictionary[tuple[object, ...], NgramModel] = weakref.WeakValueDictionary()
+
+
 class NgramModel:
     """A back-off n-gram language model of any order.
 
     `path` is an ARPA file, which may be compressed with gzip, bzip2 or xz, or a binary file of KenLM. That is
-    mapped, so it must not be written to while the model lives. A pickle holds only the path.
+    mapped, so it must not be written to while the model lives. A pickle only names the file.
     """
 
     __module__ = "sternway"
@@ -47,12 +52,15 @@ class NgramModel:
     def __init__(self, path: AnyPath) -> None:
         name = os.fsdecode(path)
         with open(name, "rb") as file:
+            status = os.fstat(file.fileno())
             if file.peek().startswith(KENLM_SIGNATURE) and file.seekable():
                 self._native = _core._open_ngram_model(name)
             else:
                 with decompressed(file) as text:
                     self._native = _core._read_arpa(name, text.read)
         self._path = os.path.abspath(name)
+        self._file = (self._path, status.st_size, status.st_mtime_ns)
+        _OPEN_MODELS.setdefault(self._file, self)
 
     @property
     def path(self) -> str:
@@ -79,8 +87,14 @@ class NgramModel:
         """Each term of `score`: its value, the length of its n-gram, and whether the word is unknown."""
         return self._native.word_scores(sentence, bos, eos)
 
-    def __reduce__(self) -> tuple[type[NgramModel], tuple[str]]:
-        return type(self), (self._path,)
+    def __getstate__(self) -> tuple[str, int, int]:
+        return self._file
+
+    def __setstate__(self, file: tuple[str, int, int]) -> None:
+        if (model := _OPEN_MODELS.get(file)) is None:
+            NgramModel.__init__(self, file[0])
+        else:
+            vars(self).update(vars(model))
 
     def __deepcopy__(self, memo: object) -> NgramModel:
         return self

@@ -141,6 +141,21 @@ def test_letter_case_may_differ(tmp_path, heard, meant, listed):
         assert sw.CtcDecoder(labels, **setup).decode(scores)[0].text == meant
 
 
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+@pytest.mark.parametrize("known_words", [None, ["we", "in", "may", "pay"]])
+def test_the_context_chooses_among_words_that_differ_in_case(tmp_path, case, known_words):
+    unigrams = "-99 <s>\n-1 </s>\n-1 we\n-1 in\n-3 May\n-5 MAY\n-3.1 may\n-2.5 pay"
+    bigrams = "-0.1 we may\n-0.2 in May"
+    arpa = f"\\data\\\nngram 1=8\nngram 2=2\n\\1-grams:\n{unigrams}\n\\2-grams:\n{bigrams}\n\\end\\\n"
+    (tmp_path / "model.arpa").write_text(arpa)
+    model, labels = sw.NgramModel(tmp_path / "model.arpa"), ["", " ", *case("weinmpay")]
+    decoder = sw.CtcDecoder(labels, model, known_words=known_words, alpha=1, beta=0)
+    for meant in ("we may", "in May"):
+        (result,) = decoder.decode(spoken(case(meant), labels, {3: (case("p"), 0.45)}))
+        assert result.text == case(meant)
+        assert result.score - result.acoustic_score == pytest.approx(model.score(meant) * math.log(10))
+
+
 def test_case_matters_only_where_both_sides_have_both(tmp_path):
     labels = ["", " ", *"usUS"]
     decoder = sw.CtcDecoder(labels, unigram_model(tmp_path / "model.arpa", us=-4, Us=-1))
@@ -215,7 +230,8 @@ def test_lists_of_hot_words():
 def test_allowed_words_at_dead_ends():
     decoder = sw.CtcDecoder(LETTERS, allowed_words=["yes", "no"], token_min_logp=-5)
     assert decoder.decode(spoken("yes q no", LETTERS))[0].text == "yes no"
-    assert decoder.decode(spoken("no ye", LETTERS))[0].text == "no"
+    (cut_off,) = decoder.decode(spoken("no ye", LETTERS))
+    assert (cut_off.text, cut_off.score, cut_off.acoustic_score) == ("no", -math.inf, -math.inf)
     impossible = np.where(spoken("q no", LETTERS) < -1, -np.inf, 0)
     assert decoder.decode(impossible) == [sw.Transcript("", [], -math.inf, -math.inf)]
 
@@ -364,6 +380,23 @@ def test_progress_can_end_a_call_but_not_enter_its_stream(decoder):
     with pytest.raises(sw.ValueError, match="middle of a push"):
         stream.push(endless, progress=lambda _: stream.finish())
     assert stream.frames > 0
+
+
+def test_unpickling_reuses_what_the_process_has(tmp_path):
+    """A pool of workers is sent the decoder with every task."""
+    unigram_model(path := tmp_path / "model.arpa", cat=-1)
+    decoder = sw.CtcDecoder(LETTERS, path, known_words=["cat"], alpha=2)
+    stored, scores = pickle.dumps(decoder), spoken("cat", LETTERS)
+    path.unlink()
+    copy = pickle.loads(stored)
+    assert copy._native is decoder._native
+    assert copy.decode(scores) == decoder.decode(scores)
+    assert pickle.loads(pickle.dumps(sw.CtcDecoder(LETTERS, decoder.model))).decode(scores) != copy.decode(
+        scores
+    )
+    del decoder, copy
+    unigram_model(path, cat=-2)
+    assert pickle.loads(stored).model.score("cat", bos=False, eos=False) == -2
 
 
 def test_decoders_and_results_pickle():

@@ -20,7 +20,17 @@ Contexts::Transition Contexts::look_up(ContextId context, WordId word) {
   if (hashes_.size() == INT32_MAX) throw std::bad_alloc();
   const auto next = static_cast<ContextId>(hashes_.size());
   words_.resize((hashes_.size() + 1) * size_);
-  float score = model_->score(words_of(context), word, words_of(next)).log10_probability;
+  const auto score_of = [&](WordId each) {
+    return model_->score(words_of(context), each, words_of(next)).log10_probability;
+  };
+  // The labels cannot tell "may" from "May", so the context decides.
+  if (lexicon_.next_variant(word) != kNoWord) {
+    WordId likeliest = word;
+    while ((word = lexicon_.next_variant(word)) != kNoWord)
+      if (score_of(word) > score_of(likeliest)) likeliest = word;
+    word = likeliest;
+  }
+  float score = score_of(word);
   if (word == kUnknownWord && lexicon_.replaces_unknown()) {
     score = lexicon_.unknown_score();
     for (const ContextWord& earlier : words_of(context)) score += earlier.backoff;

@@ -1,6 +1,7 @@
 #include "search/words/lexicon.h"
 
 #include <cmath>
+#include <utility>
 
 namespace sternway::search {
 namespace {
@@ -33,6 +34,7 @@ Lexicon::Lexicon(const Spelling& spelling, const NgramTable* model, const Decode
     if (replaces_unknown_) unknown_score_ = kAssumedUnknown;
   }
   index(words, model);
+  link_variants(words);
 
   if (const auto& listed = setup.allowed_words ? setup.allowed_words : setup.known_words) {
     words = look_up(*listed, spelling, model);
@@ -74,6 +76,17 @@ void Lexicon::index(const Words& words, const NgramTable* model) {
   for (TrieNode node = trie_.size() - 1; node > kTrieRoot; --node) {
     float& best = nodes_[trie_.parent(node)].best_below;
     best = std::max(best, nodes_[node].best_below);
+  }
+}
+
+void Lexicon::link_variants(const Words& words) {
+  for (std::size_t i = 0; i < words.ids.size(); ++i) {
+    const WordId first = nodes_[trie_.node_of_key(i)].word;
+    const WordId variant = words.ids[i];
+    if (variant == first || first == kNoWord) continue;
+    const std::size_t needed = std::size_t{std::max(first, variant)} + 1;
+    if (next_variants_.size() < needed) next_variants_.resize(needed, kNoWord);
+    next_variants_[variant] = std::exchange(next_variants_[first], variant);
   }
 }
 

@@ -25,6 +25,10 @@ class Lexicon {
 
   /// `kNoWord` if no word ends at `node`, and `kUnknownWord` for an allowed word that the model lacks.
   WordId word_at(TrieNode node) const { return node == kOffTrie ? kNoWord : nodes_[node].word; }
+  /// The next word of the model with the same key, as "May" follows "may". `kNoWord` after the last.
+  WordId next_variant(WordId word) const {
+    return word < next_variants_.size() ? next_variants_[word] : kNoWord;
+  }
   /// The best log10 unigram probability of the words that start like this.
   float best_below(TrieNode node) const { return nodes_[node].best_below; }
 
@@ -46,12 +50,16 @@ class Lexicon {
 
   /// Of words with the same key, the most probable one is kept.
   void index(const Words& words, const NgramTable* model);
+  /// Chains the others to that one. `words` are the model's, and have been indexed.
+  void link_variants(const Words& words);
   /// The words of `listed`, with the indices that they have in the lexicon so far or else in the model.
   Words look_up(const std::vector<std::string>& listed, const Spelling& spelling,
                 const NgramTable* model) const;
 
   ByteTrie trie_;
   std::vector<Node> nodes_;
+  /// By word, up to the last that has a variant.
+  std::vector<WordId> next_variants_;
   bool is_closed_;
   float unknown_score_ = 0;
   bool replaces_unknown_ = false;

@@ -113,16 +113,12 @@ bool TextScorer::add_space(TextState& text) {
 
 bool TextScorer::finish(TextState& text) {
   if (!add_space(text)) return false;
-  end_sentence(text);
-  return true;
-}
-
-void TextScorer::end_sentence(TextState& text) {
   if (const WordId marker = find_marker("</s>"); marker != kUnknownWord) {
     text.score += model_weight_ * contexts_.follow(text.context, marker).log10_probability;
   }
   text.outlook = 0;
   text.advance = 0;
+  return true;
 }
 
 std::uint64_t TextScorer::future_of(const TextState& text) const {

@@ -45,8 +45,6 @@ class TextScorer {
   bool append(TextState& text, std::int32_t label);
   /// Ends the last word and the sentence. Returns false if the last word is not allowed.
   bool finish(TextState& text);
-  /// Ends the sentence without the unfinished word.
-  void end_sentence(TextState& text);
 
   /// Equal for texts that any continuation adds the same to.
   std::uint64_t future_of(const TextState& text) const;

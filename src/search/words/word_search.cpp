@@ -227,9 +227,14 @@ std::vector<Transcript> WordSearch::results() {
   for (const Hypothesis& hypothesis : beam_) {
     scorer_.finish(propose(hypothesis, end).text) ? accept_proposal() : candidates_.pop_back();
   }
-  // If the frames end in the middle of an allowed word everywhere, that word is left out.
-  const bool is_cut_off = candidates_.empty();
-  if (is_cut_off) scorer_.end_sentence(propose(best(), end).text);
+  // If the frames end in the middle of an allowed word everywhere, that word is left out. No path in the
+  // beam spells what remains, so that has no score.
+  if (candidates_.empty()) {
+    TranscriptBuilder builder = settled_;
+    trace(best(), builder);
+    builder.transcript().score = builder.transcript().acoustic_score = -HUGE_VAL;
+    return {std::move(builder.transcript())};
+  }
   std::ranges::stable_sort(candidates_, std::greater(), &Candidate::estimate);
 
   std::vector<Transcript> results;
@@ -238,7 +243,7 @@ std::vector<Transcript> WordSearch::results() {
       break;
     TranscriptBuilder builder = settled_;
     trace(beam_[candidate.source], builder);
-    if (!is_cut_off) builder.end_word();
+    builder.end_word();
     Transcript& result = results.emplace_back(std::move(builder.transcript()));
     result.score = candidate.estimate();
     result.acoustic_score = candidate.acoustic;
