@@ -85,6 +85,48 @@ def test_a_retained_graph_gives_right_gradients():
         loss.backward()
 
 
+def test_backward_may_follow_paddle_grad():
+    batch = random_batch()
+    x = leaf(batch.logits)
+    loss = swp.ctc_loss(swp.log_softmax(x), *labels_of(batch))
+    (logged,) = paddle.grad(loss, x)
+    loss.backward()
+    for grad in (logged, x.grad):
+        assert_near(grad, batch.answer(1.0, "mean")[1])
+
+
+def test_the_gradient_is_that_of_the_scores_as_they_were():
+    batch = random_batch()
+    x = leaf(batch.logits)
+    scores = x * 1
+    loss = swp.ctc_loss(scores, *labels_of(batch))
+    loss.backward(retain_graph=True)
+    scores.detach()[:, :, 0] = -1e4
+    loss.backward()
+    assert_near(x.grad, batch.answer(2.0, "mean")[1])
+
+
+def test_amp_puts_no_cast_between_an_input_and_its_gradient(monkeypatch):
+    x = leaf(np.array([0, 1, 2], np.float32))
+    halves, weights = x.astype("float16"), paddle.to_tensor([1, 0, 0], "float16")
+    with monkeypatch.context() as patch:
+        # `auto_cast` does nothing on a CPU, where the casts that it would ask for go to float32.
+        tracer = paddle.base.framework._dygraph_tracer()
+        patch.setattr(tracer, "_amp_level", paddle.base.core.AmpLevel.O1)
+        patch.setattr(tracer, "_amp_dtype", "float16")
+        y = swp.softmax(halves)
+    y.backward(weights)
+    shares = np.exp([0, 1, 2]) / np.exp([0, 1, 2]).sum()
+    assert_near(x.grad, shares * ([1, 0, 0] - shares[0]), "float16")
+
+
+def test_static_logsumexp_of_complex_and_empty_tensors():
+    values = np.array([[1 + 1j, 2], [-np.inf, 700 - 2j]], np.complex64)
+    for x in (paddle.to_tensor(values), paddle.zeros([2, 0])):
+        static = paddle.jit.to_static(swp.logsumexp, full_graph=True)(x, 1)
+        np.testing.assert_allclose(static.numpy(), swp.logsumexp(x, 1).numpy(), rtol=1e-6)
+
+
 SMALL_LABELS = [paddle.to_tensor(x) for x in (np.array([[1, 1], [2, 0]], np.int32), [4, 3], [2, 1])]
 FUNCTIONS = {
     "softmax": lambda x: swp.softmax(x, 0),

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 paddle = pytest.importorskip("paddle")
-example = runpy.run_path(Path(__file__).parents[2] / "examples" / "stft" / "stft.py")
+example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "stft" / "stft.py"))
 
 SIZE, HOP = 16, 5
 WINDOW = np.hanning(SIZE + 1)[:-1]

@@ -5,14 +5,23 @@ says, and crashes in the second. So a result is an alias of its input, with othe
 turns the result's gradient into the input's.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import paddle
 from paddle import Tensor
 
 import sternway as sw
-from sternway.paddle._private import BackwardPass, StaticValue, add_hook, alias, backward_pass
+from sternway.paddle._private import (
+    BackwardPass,
+    StaticValue,
+    add_hook,
+    alias,
+    backward_pass,
+    from_host_capsule,
+)
+
+_DLPACK_CPU = 1
 
 Rule = Callable[[Tensor, BackwardPass], Any]
 """From a result's gradient to its input's. That is on Paddle's graph if the pass creates one."""
@@ -24,41 +33,60 @@ def is_static(op: str, name: str, value: Tensor) -> bool:
         return True
     if not isinstance(value, paddle.Tensor):
         raise sw.TypeError(f"{op}: {name} is a {type(value).__name__}, but must be a paddle.Tensor")
-    if not (value.place.is_cpu_place() or value.place.is_gpu_place()):
-        raise sw.DeviceError(f"{op}: {name} is on {value.place}, but sternway serves only cpu and gpu")
+    place = value.place
+    if not (place.is_cpu_place() or place.is_gpu_place()):
+        raise sw.DeviceError(f"{op}: {name} is on {place}, but sternway serves only cpu and gpu")
     return False
 
 
 def adopt(result: Any) -> Tensor:
-    """Hands a result to Paddle without a copy."""
-    return result if isinstance(result, Tensor) else paddle.from_dlpack(result)
+    """Hands a result to Paddle without a copy.
+
+    It must not be a view of a tensor that was adopted before: Paddle deadlocks if freeing one frees another.
+    """
+    if isinstance(result, Tensor):
+        return result
+    is_on_host = result.__dlpack_device__()[0] == _DLPACK_CPU
+    return from_host_capsule(result.__dlpack__()) if is_on_host else paddle.from_dlpack(result)
 
 
 def records(x: Tensor) -> bool:
     return not x.stop_gradient and paddle.is_grad_enabled()
 
 
-def attach(x: Tensor, result: Any, rule: Rule, saved: Sequence[Tensor] = ()) -> Tensor:
-    """`result` as a function of `x`. `rule` reads the tensors `saved`, so changing those is an error."""
+def saved(x: Tensor) -> Callable[[], Tensor]:
+    """Keeps `x` for a rule. The function gives it back, unless it has been changed in place."""
+    version = x.inplace_version
+
+    def unchanged() -> Tensor:
+        if x.inplace_version != version:
+            raise sw.ValueError("backward: a tensor that the gradient needs was changed in place")
+        return x
+
+    return unchanged
+
+
+def attach(x: Tensor, result: Any, rule: Rule) -> Tensor:
+    """`result` as a function of `x`."""
     value = adopt(result)
     if not records(x):
         return value
     if 0 in x.shape:  # Paddle ignores a hook's result if that is empty
         return attach(x.sum(), value, lambda *_: paddle.zeros([], x.dtype))
-    versions = [each.inplace_version for each in saved]
     # Paddle keeps a hook as long as the result, so the hook itself lets go of what it holds.
-    held = [(rule, saved)]
+    held = [rule]
     unrounded: list[Tensor] = []
 
     def hook(grad: Tensor) -> Tensor:
         if not held:
             raise sw.ValueError("backward: this graph has been freed; pass retain_graph=True the first time")
         this_pass = backward_pass()
-        held_rule, held_tensors = held[0] if this_pass.retains_graph else held.pop()
-        if [each.inplace_version for each in held_tensors] != versions:
-            raise sw.ValueError("backward: a tensor that the gradient needs was changed in place")
+        held_rule = held[0] if this_pass.retains_graph else held.pop()
+        upstream = unrounded.pop() if unrounded else grad
+        if paddle.is_grad_enabled() == this_pass.creates_graph:
+            return adopt(held_rule(upstream, this_pass))
         with paddle.set_grad_enabled(this_pass.creates_graph):
-            return adopt(held_rule(unrounded.pop() if unrounded else grad, this_pass))
+            return adopt(held_rule(upstream, this_pass))
 
     hooked = alias(x, value)
     add_hook(hooked, hook)

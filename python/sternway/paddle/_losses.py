@@ -13,7 +13,7 @@ from paddle import Tensor
 import sternway as sw
 from sternway._frameworks import fuses_gradient
 from sternway.paddle import _static
-from sternway.paddle._bridge import adopt, attach, is_static, records, without_derivative
+from sternway.paddle._bridge import adopt, attach, is_static, records, saved, without_derivative
 from sternway.paddle._private import BackwardPass, dynamic
 
 
@@ -29,7 +29,7 @@ def _attached_loss(
     labels: Sequence[Any],
     loss: Callable[..., sw.Tensor],
     loss_and_grad: Callable[..., tuple[sw.Tensor, Tensor]],
-    scale: Callable[[Tensor, Tensor], Tensor],
+    scale: Callable[[Tensor, Tensor, bool], Tensor],
     recorded_grad: Callable[..., Tensor],
 ) -> Tensor:
     """Calls a loss, and either fuses or recomputes its gradient.
@@ -37,37 +37,35 @@ def _attached_loss(
     Args:
         loss: `(scores, *labels)` gives the loss alone.
         loss_and_grad: `(loss_grad, scores, *labels)` gives both. A `loss_grad` of None means 1.
-        scale: `(grad, loss_grad)` multiplies the fused gradient by the upstream one, in place.
+        scale: `(grad, loss_grad, in_place)` multiplies the fused gradient by the upstream one.
         recorded_grad: `(loss_grad, scores, *labels)` gives the gradient on Paddle's graph.
     """
     plain = scores.detach()
     if not records(scores):
         return adopt(loss(plain, *labels))
     labels = _snapshot(labels)
-    value, *unscaled = (
-        loss_and_grad(None, plain, *labels)
-        if fuses_gradient(scores.element_size())
-        else (loss(plain, *labels),)
-    )
+    saved_scores = saved(scores)
+    fuses = fuses_gradient(scores.element_size())
+    value, fused_grad = loss_and_grad(None, plain, *labels) if fuses else (loss(plain, *labels), None)
 
     def rule(loss_grad: Tensor, this_pass: BackwardPass) -> Tensor:
         if this_pass.creates_graph:
-            return recorded_grad(loss_grad, scores, *labels)
-        if unscaled:
-            return scale(unscaled.pop(), loss_grad)  # scaled in place, so it serves only once
-        return loss_and_grad(loss_grad, plain, *labels)[1]
+            return recorded_grad(loss_grad, saved_scores(), *labels)
+        if fused_grad is None:
+            return loss_and_grad(loss_grad, saved_scores().detach(), *labels)[1]
+        return scale(fused_grad, loss_grad, not this_pass.retains_graph)
 
-    return attach(scores, value, rule, [scores])
-
-
-def _scale_frames(grad: Tensor, loss_grad: Tensor, *, batch_first: bool = False) -> Tensor:
-    sw.ctc_loss_grad(grad, loss_grad, batch_first=batch_first, out=grad)
-    return grad
+    return attach(scores, value, rule)
 
 
-def _scale_nodes(grad: Tensor, loss_grad: Tensor) -> Tensor:
+def _scale_frames(grad: Tensor, loss_grad: Tensor, in_place: bool, *, batch_first: bool = False) -> Tensor:
+    scaled = sw.ctc_loss_grad(grad, loss_grad, batch_first=batch_first, out=grad if in_place else None)
+    return grad if in_place else adopt(scaled)
+
+
+def _scale_nodes(grad: Tensor, loss_grad: Tensor, in_place: bool) -> Tensor:
     """Scales each sequence of a transducer's gradient with CTC's kernel, to which the nodes are frames."""
-    return _scale_frames(grad.flatten(1, 2), loss_grad, batch_first=True).reshape(grad.shape)
+    return _scale_frames(grad.flatten(1, 2), loss_grad, in_place, batch_first=True).reshape(grad.shape)
 
 
 @dynamic
@@ -107,12 +105,13 @@ def ctc_loss(
 
     def recorded_grad(loss_grad: Tensor, logits: Tensor, *targets: Any) -> Tensor:
         wide = logits.astype(loss_grad.dtype)
+        saved_wide = saved(wide)
 
         def hessian_times(vector: Tensor, _: BackwardPass) -> Tensor:
-            product = sw.ctc_loss_hvp(wide.detach(), *targets, vector=vector.detach(), **options)[1]
+            product = sw.ctc_loss_hvp(saved_wide().detach(), *targets, vector=vector.detach(), **options)[1]
             return without_derivative("ctc_loss: sternway has no third derivatives", product, wide, vector)
 
-        unweighted = attach(wide, loss_and_grad(None, wide.detach(), *targets)[1], hessian_times, [wide])
+        unweighted = attach(wide, loss_and_grad(None, wide.detach(), *targets)[1], hessian_times)
         return (unweighted * loss_grad.reshape([1, -1, 1])).astype(logits.dtype)
 
     loss = functools.partial(sw.ctc_loss, **options)

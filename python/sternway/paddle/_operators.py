@@ -10,7 +10,7 @@ from paddle import Tensor
 
 import sternway as sw
 from sternway.paddle import _static
-from sternway.paddle._bridge import adopt, attach, is_static, linear, records, without_derivative
+from sternway.paddle._bridge import adopt, attach, is_static, linear, records, saved, without_derivative
 from sternway.paddle._private import BackwardPass, alias, dynamic
 
 _FLOATING = (paddle.float32, paddle.float64, paddle.float16, paddle.bfloat16)
@@ -41,15 +41,16 @@ def _attached_by_result(
     if not records(x):
         return y
     place_of_x = alias(x, y)  # without keeping its elements alive
+    saved_y = saved(y)
 
     def rule(y_grad: Tensor, this_pass: BackwardPass) -> Any:
         if not this_pass.creates_graph:
-            return gradient(y, y_grad)
-        again = _attached_by_result(place_of_x, y, gradient, recorded)
+            return gradient(saved_y(), y_grad)
+        again = _attached_by_result(place_of_x, saved_y(), gradient, recorded)
         wide = _computed_in(y)
         return recorded(again.astype(wide), y_grad.astype(wide)).astype(y.dtype)
 
-    return attach(x, y, rule, [y])
+    return attach(x, y, rule)
 
 
 def _softmax_grad(axis: Any) -> Callable[[Tensor, Tensor], Tensor]:
@@ -108,8 +109,10 @@ def log_softmax(
 
 def _dynamic_logsumexp(x: Tensor, axis: Any, keepdim: bool) -> Tensor:
     y = sw.logsumexp(x.detach(), axis, keepdim)
+    saved_x = saved(x)
 
     def rule(y_grad: Tensor, this_pass: BackwardPass) -> Any:
+        x = saved_x()
         if not this_pass.creates_graph or x.is_complex():
             grad = sw.logsumexp_grad(x.detach(), y, y_grad.detach(), axis, keepdim)
             return without_derivative(
@@ -124,7 +127,7 @@ def _dynamic_logsumexp(x: Tensor, axis: Any, keepdim: bool) -> Tensor:
         return (shares * y_grad.astype(wide.dtype).reshape(total.shape)).astype(x.dtype)
 
     # A copy, since the caller may change the result in place.
-    return attach(x, sw.assign(y) if records(x) else y, rule, [x])
+    return attach(x, sw.assign(y) if records(x) else y, rule)
 
 
 @dynamic
@@ -154,11 +157,12 @@ def frame(x: Tensor, frame_length: int, hop_length: int, axis: int = -1, name: s
     if is_static("frame", "x", x):
         return _static.frame(x, *options)
     shape = x.shape
-    return linear(
-        x,
-        lambda signal: sw.frame(signal, *options),
-        lambda frames: sw.frame_grad(sw.empty(shape, frames.dtype, "meta"), frames, *options),
-    )
+
+    def add_up(frames: Tensor) -> sw.Tensor:
+        dtype = str(frames.dtype).removeprefix("paddle.")  # a name is parsed far faster than Paddle's object
+        return sw.frame_grad(sw.empty(shape, dtype, "meta"), frames, *options)
+
+    return linear(x, lambda signal: sw.frame(signal, *options), add_up)
 
 
 @dynamic

@@ -21,6 +21,10 @@ except ImportError as error:
 
 _Arguments = ParamSpec("_Arguments")
 
+_core: Any = paddle.base.core
+# Paddle 3.3 wraps the constructor in Python, which takes longer than a small kernel.
+_initialise_tensor = getattr(paddle, "original_init", paddle.Tensor.__init__)
+
 StaticValue: Any = paddle.pir.Value  # type: ignore[attr-defined]
 """The class of a static graph's tensors."""
 
@@ -35,10 +39,21 @@ def dynamic(function: Callable[_Arguments, paddle.Tensor]) -> Callable[_Argument
     return force_dynamic(untraced)
 
 
+def from_host_capsule(capsule: object) -> paddle.Tensor:
+    """`paddle.from_dlpack` for CPU memory, in half the time, and without the list that it leaks."""
+    tensor = paddle.Tensor.__new__(paddle.Tensor)
+    elements = _core.from_dlpack(capsule)
+    _initialise_tensor(tensor, elements, elements._place())
+    return tensor
+
+
 def alias(x: paddle.Tensor, elements: Any = None) -> paddle.Tensor:
     """A tensor whose gradient goes unchanged to `x`, through a node of its own. It copies nothing, and shows
     `elements`, of any shape and dtype, in place of those of `x`."""
     result: paddle.Tensor = paddle._C_ops.transpose(x, list(range(x.ndim)))
+    if result.dtype != x.dtype:  # AMP has put a cast in between
+        with paddle.amp.auto_cast(enable=False):
+            result = paddle._C_ops.transpose(x, list(range(x.ndim)))
     if elements is not None:
         elements._share_underline_tensor_to(result)
     return result
@@ -60,15 +75,16 @@ def backward_pass() -> BackwardPass:
     Paddle tells a hook nothing, but its engine is C++, so the hook's caller is that very function.
     """
     arguments = sys._getframe(2).f_locals
-    return BackwardPass(bool(arguments.get("retain_graph", True)), bool(arguments.get("create_graph", False)))
+    if "create_graph" in arguments:  # `paddle.grad` leaves Paddle's own nodes whole, whatever it is told
+        return BackwardPass(retains_graph=True, creates_graph=bool(arguments["create_graph"]))
+    return BackwardPass(bool(arguments.get("retain_graph", True)), creates_graph=False)
 
 
 def with_libraries_from(folder: Path, load: Callable[[], object]) -> None:
     """Calls `load` in dynamic mode, while Paddle looks in `folder` for the libraries that it opens."""
-    base: Any = paddle.base
-    base.core._set_paddle_lib_path(str(folder))
+    _core._set_paddle_lib_path(str(folder))
     try:
-        with base.dygraph.guard(paddle.CPUPlace()):
+        with paddle.base.dygraph.guard(paddle.CPUPlace()):
             load()
     finally:
-        base.core._set_paddle_lib_path(str(Path(paddle.__file__).parent / "libs"))
+        _core._set_paddle_lib_path(str(Path(paddle.__file__).parent / "libs"))

@@ -58,6 +58,12 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
 @_in_float32
 def logsumexp(x: Tensor, axis: int | Sequence[int] | None, keepdim: bool) -> Tensor:
     axes = [axis] if isinstance(axis, int) else list(axis or range(x.ndim))
+    if paddle.is_complex(x):
+        shift = _largest(paddle.real(x), axes).clip(min=-1e38).astype(x.dtype)
+        y = paddle.log(paddle.exp(x - shift).sum(axes, keepdim=True)) + shift
+        return y if keepdim or x.ndim == 0 else y.squeeze(axes)
+    if 0 in x.shape:  # which `max` refuses
+        return x.sum(axes, keepdim=keepdim) - float("inf")
     largest = _largest(x, axes)
     shift = paddle.where(paddle.isfinite(largest), largest, paddle.zeros_like(largest))
     # A slice of -inf gets a sum of 1, so that its gradient is 0, and takes its result from `largest`.
