@@ -5,11 +5,10 @@ from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack
 
 import sternway as sw
 from sternway import _core
-from sternway.torch._private import current_stream
+from sternway.torch._private import current_stream, from_capsule
 
 # Looks PyTorch's pool up now, so that a fork before the first call is noticed too.
 _core._use_torch_threads()
@@ -63,4 +62,4 @@ def adopt(result: sw.Tensor) -> Tensor:
     PyTorch keeps no freed host memory, and on a large result fresh pages cost more than the
     arithmetic, so CPU results come from sternway's caching allocator.
     """
-    return from_dlpack(result.__dlpack__())
+    return from_capsule(result.__dlpack__())

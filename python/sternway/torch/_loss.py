@@ -102,8 +102,10 @@ def _fused_function(
             return recompute(loss_grad, scores, *others), None
         if _private.needs_dispatcher((loss_grad,)) or _private.graph_is_retained():
             return scaled_copy(grad, loss_grad), None
+        if loss_grad.is_cpu and loss_grad.dim() == 0 and loss_grad.item() == 1:
+            return grad, None
         with hosted(grad):
-            scale(grad, loss_grad, out=grad)  # free for a factor of 1
+            scale(grad, loss_grad, out=grad)
         return grad, None
 
     return node_class(f"fused_{name}", forward, backward)

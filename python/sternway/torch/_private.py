@@ -25,6 +25,9 @@ _KNOWN_TYPES = (*_PLAIN_TYPES, FakeTensor, FunctionalTensor)
 in_function_transform = _C._are_functorch_transforms_active
 """True under `torch.func`'s grad, jvp, vmap and the like."""
 
+from_capsule: Callable[[object], Tensor] = _C._from_dlpack
+"""`from_dlpack` of a capsule, without the Python around it."""
+
 graph_is_retained = getattr(_C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
 """In `backward`: whether it may run again. Yes is the safe answer where PyTorch cannot tell."""
 
@@ -65,7 +68,7 @@ def in_forward_mode() -> bool:
 
 def needs_dispatcher(tensors: Sequence[Tensor]) -> bool:
     """True if a call is being traced or transformed, or if a tensor is more than an array in memory."""
-    if torch.compiler.is_compiling() or in_function_transform() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+    if torch.compiler.is_compiling() or in_function_transform() or _C._is_tracing():
         return True
     for x in tensors:
         # "Subclass-like" covers batched gradients, sparse and meta tensors, and any dispatch mode.
