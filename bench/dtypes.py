@@ -40,6 +40,8 @@ def cases(torch: Any) -> dict[str, tuple[tuple[int, ...], Function, Function]]:
 def values(leading: tuple[int, ...], dtype: str) -> sw.Tensor:
     shape = (*leading, BYTES // SIZES[dtype] // int(np.prod(leading)))
     real, imag = np.random.default_rng(0).random((2, *shape), np.float32)
+    if dtype == "uint8":  # or all would be zeros, which some processors copy faster
+        real *= 256
     return sw.cast(real + 1j * imag if "complex" in dtype else real, dtype)
 
 

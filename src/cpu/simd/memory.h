@@ -1,6 +1,7 @@
 #pragma once
 
-// Moving vectors to and from memory, which need not be aligned. Half types are widened to float on the way.
+// Moving vectors to and from memory, which need not be aligned. Half types are widened to float on the way,
+// and so are float8 types, which can only be loaded.
 #include "base/dispatch.h"
 #include "cpu/simd/vectors.h"
 
@@ -13,11 +14,13 @@ template <class T>
 inline constexpr int kLanesFor = kLanes<Compute<T>>;
 
 using HalfBits = Vector<std::uint16_t, kLanes<float>>;
+using Float8Bits = Vector<std::int8_t, kLanes<float>>;
 using FloatBits = BitsOf<Floats>;
 
 /// The bits of one `VectorFor<T>` as they lie in memory.
 template <class T>
-using Stored = std::conditional_t<kIsHalf<T>, HalfBits, VectorFor<T>>;
+using Stored =
+    std::conditional_t<kIsHalf<T>, HalfBits, std::conditional_t<kIsFloat8<T>, Float8Bits, VectorFor<T>>>;
 
 template <class V>
 STERNWAY_INLINE V load_bits(const void* source) {
@@ -135,9 +138,35 @@ STERNWAY_INLINE HalfBits upper_halves(B bits) {
     return convert_lanes<std::uint16_t>(bits >> 16);
 }
 
+/// `convert_lanes` to 16 bits, which GCC would do in two halves.
+STERNWAY_INLINE HalfBits sign_extended(Float8Bits bytes) {
+#if defined(__AVX512F__)
+  return bits_as<HalfBits>(_mm256_cvtepi8_epi16(bits_as<__m128i>(bytes)));
+#elif defined(__AVX2__)
+  return bits_as<HalfBits>(_mm_cvtepi8_epi16(_mm_cvtsi64_si128(bits_as<int64_t>(bytes))));
+#else
+  return convert_lanes<std::uint16_t>(bytes);
+#endif
+}
+
+/// By way of float16, whose upper byte is an e5m2. An e4m3 has one exponent bit fewer and a bias that is 8
+/// lower, so one bit further down it reads as 2^-8 times its value, subnormal or not.
+template <class T>
+STERNWAY_INLINE Floats widen_float8(Float8Bits bytes) {
+  if constexpr (std::is_same_v<T, Float8E5M2>) {
+    return widen_float16(sign_extended(bytes) << 8);
+  } else {
+    // The top exponent bit holds a copy of the sign. It must be 1 for NaN alone, the only code that carries.
+    const HalfBits bits = sign_extended(bytes) << 7;
+    return widen_float16(bits ^ ((bits + 0x80) & 0x4000)) * 0x1p8F;
+  }
+}
+
 template <class T>
 STERNWAY_INLINE VectorFor<T> widen(Stored<T> stored) {
-  if constexpr (std::is_same_v<T, Float16>) {
+  if constexpr (kIsFloat8<T>) {
+    return widen_float8<T>(stored);
+  } else if constexpr (std::is_same_v<T, Float16>) {
     return widen_float16(stored);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
 #if defined(__AVX512F__)

@@ -23,6 +23,10 @@ using Element = std::tuple_element_t<
 template <class T>
 constexpr bool kIsNarrow = kIsHalf<T> || kIsFloat8<T>;
 
+/// The types that `store` writes from a vector of floats.
+template <class T>
+constexpr bool kIsStoredFromFloats = kIsHalf<T> || std::is_same_v<T, float>;
+
 /// Elements that wait in L1 between the two steps of a conversion.
 constexpr int64_t kChunk = 256;
 
@@ -77,7 +81,7 @@ STERNWAY_INLINE float float_for_narrow(From x) {
   }
 }
 
-/// Between float and the half types.
+/// From float or a narrow type, to float or a half type.
 template <class From, class To>
 void convert_vectors(const From* source, To* target, int64_t count) {
   constexpr int kStep = kLanes<float>;
@@ -157,14 +161,11 @@ template <class From, class To>
     convert_from_complex(source, target, count);
   } else if constexpr (kIsComplex<To>) {
     convert_to_complex(source, target, count);
-  } else if constexpr (kIsFloat8<From> && std::is_same_v<To, float>) {
-    for (int64_t i = 0; i < count; ++i) target[i] = float_from_float8(source[i]);
   } else if constexpr (std::is_same_v<From, float> && kIsFloat8<To>) {
     for (int64_t i = 0; i < count; ++i) target[i] = float8_from_float<To>(source[i]);
   } else if constexpr (!kIsNarrow<From> && !kIsNarrow<To>) {
     for (int64_t i = 0; i < count; ++i) target[i] = converted<To>(source[i]);
-  } else if constexpr ((kIsHalf<From> || std::is_same_v<From, float>)&&(kIsHalf<To> ||
-                                                                        std::is_same_v<To, float>)) {
+  } else if constexpr (kIsStoredFromFloats<To> && (kIsStoredFromFloats<From> || kIsFloat8<From>)) {
     convert_vectors(source, target, count);
   } else {
     alignas(kVectorBytes) float between[kChunk];

@@ -1,7 +1,6 @@
 #include "cpu/sums/loops/sums.h"
 
 #include "cpu/simd/memory.h"
-#include "rules/float8.h"
 
 namespace sternway::cpu {
 namespace STERNWAY_ISA {
@@ -54,23 +53,13 @@ void accumulate_complex(const Accumulation& job) {
                              .ahead = 2 * job.ahead});
 }
 
-template <class T>
-void accumulate_float8(const Accumulation& job) {
-  const auto [all_sources, all_sums, rows, count, source_stride, sums_stride, ahead] = job;
-  for (int64_t row = 0; row < rows; ++row) {
-    const T* __restrict const source = static_cast<const T*>(all_sources) + row * source_stride;
-    float* __restrict const sums = static_cast<float*>(all_sums) + row * sums_stride;
-    for (int64_t i = 0; i < count; ++i) sums[i] += float_from_float8(source[i]);
-  }
-}
-
 /// In the order of `DType`.
 constexpr SumLoops kLoops{
     {accumulate_words<std::uint8_t, true>, accumulate_words<std::uint8_t>, accumulate_words<std::uint8_t>,
      accumulate_words<std::uint16_t>, accumulate_words<std::uint32_t>, accumulate_words<std::uint64_t>,
      accumulate_floating<Float16>, accumulate_floating<BFloat16>, accumulate_floating<float>,
      accumulate_floating<double>, accumulate_complex<float>, accumulate_complex<double>,
-     accumulate_float8<Float8E4M3>, accumulate_float8<Float8E5M2>}};
+     accumulate_floating<Float8E4M3>, accumulate_floating<Float8E5M2>}};
 static_assert(kAllDTypes.size() == 14, "a dtype has no loops");
 
 }  // namespace
