@@ -7,100 +7,15 @@
 // the posterior. A state that underflows then loses at most 2^-1022 times the largest alpha or beta.
 #include "cpu/ctc/loops/group.h"
 
-#include "cpu/ctc/loops/routes.h"
+#include "cpu/ctc/loops/group_memory.h"
 
 namespace sternway::cpu {
 namespace STERNWAY_ISA {
 namespace {
 
-constexpr int kMembers = kLanes<double>;
-static_assert(kMembers <= kLargestGroup);
-
-/// A float or an integer for each member.
-using EachFloat = Vector<float, kMembers>;
-using EachInt = IntsOf<EachFloat>;
-
 constexpr int kHeadroom = 960;
 constexpr double kFirstAlpha = 0x1p960;
 constexpr double kSmallestTotal = 0x1p-960;
-
-/// One frame's exponentials: the members' rows, and after them a cell for each member's missing labels.
-/// A row's last vector holds its last classes, so it repeats some of the vector before.
-class FrameCells {
- public:
-  static constexpr int kWidth = kLanes<float>;
-
-  STERNWAY_INLINE explicit FrameCells(int64_t classes)
-      : last_vector((classes - 1) / kWidth * kWidth), last_classes(max<int64_t>(classes - kWidth, 0)) {}
-
-  STERNWAY_INLINE int64_t row(int member) const { return member * (last_vector + kWidth); }
-  STERNWAY_INLINE int64_t missing_labels() const { return row(kMembers); }
-  STERNWAY_INLINE int64_t size() const { return missing_labels() + kWidth; }
-
-  STERNWAY_INLINE int64_t of_class(int member, int64_t label) const {
-    return row(member) + label + (label < last_classes ? 0 : last_vector - last_classes);
-  }
-
-  /// Where the last vector starts in a row of cells, and in a row of scores.
-  int64_t last_vector;
-  int64_t last_classes;
-};
-
-/// Where each member's emission of one state is among a frame's cells.
-struct Emitter {
-  STERNWAY_INLINE EachFloat gather(const float* cells) const {
-    const auto pick = [&]<int... M>(std::integer_sequence<int, M...>) __attribute__((always_inline)) {
-      return EachFloat{cells[at[M]]...};
-    };
-    return pick(std::make_integer_sequence<int, kMembers>());
-  }
-
-  STERNWAY_INLINE void subtract(float* cells, EachFloat amounts) const {
-    STERNWAY_UNROLL
-    for (int member = 0; member < kMembers; ++member) cells[at[member]] -= amounts[member];
-  }
-
-  std::uint32_t at[kMembers];
-};
-
-struct Position {
-  /// Alpha on the way forward, and beta on the way back.
-  Doubles blank;
-  Doubles label_beta;
-  /// 1 where a path may come straight from the label before.
-  Doubles skip;
-  Emitter label;
-};
-
-/// What the backward pass needs of a frame, besides its labels' alpha and emissions.
-struct FrameSums {
-  EachFloat sum;
-  EachFloat blank;
-};
-
-/// The arrays of a group. Without a gradient, two frames take turns.
-struct GroupMemory {
-  STERNWAY_INLINE GroupMemory(const GroupShape& group, std::uintptr_t address)
-      : shape(group), arena{address} {}
-
-  STERNWAY_INLINE int64_t index(int64_t frame) const { return frame & frame_mask; }
-  STERNWAY_INLINE float* cells_at(int64_t frame) const { return exps + index(frame) * cells.size(); }
-  /// The labels' alpha before a frame.
-  STERNWAY_INLINE Doubles* alpha_before(int64_t frame) const {
-    return alpha + index(frame) * (shape.labels + 1);
-  }
-
-  GroupShape shape;
-  Arena arena;
-  FrameCells cells{shape.classes};
-  int64_t frame_mask = shape.has_grad ? -1 : 1;
-  int64_t frames = shape.has_grad ? shape.frames : 2;
-  Position* positions = arena.take<Position>(shape.labels + 1);
-  FrameSums* sums = arena.take<FrameSums>(frames);
-  float* exps = arena.take<float>(frames * cells.size());
-  Doubles* alpha = arena.take<Doubles>((frames + 1) * (shape.labels + 1));
-  EachFloat* emissions = arena.take<EachFloat>(frames * shape.labels);
-};
 
 template <class T>
 class GroupSolver {
@@ -127,7 +42,8 @@ class GroupSolver {
   STERNWAY_INLINE GroupSolver(const Group<T>& group, std::uintptr_t address)
       : in_(group), memory_(group.shape, address) {
     const FrameCells cells = memory_.cells;
-    for (int64_t u = 0; u <= in_.shape.labels; ++u) memory_.positions[u] = Position{};
+    for (int64_t u = 0; u <= in_.shape.labels; ++u)
+      memory_.positions[u].blank = memory_.positions[u].label_beta = Doubles{};
     int64_t fewest_labels = in_.shape.labels;
     for (int m = 0; m < kMembers; ++m) {
       const GroupMember<T>& member = in_.members[m];
@@ -144,20 +60,29 @@ class GroupSolver {
     }
     spare_frames_ = in_.shape.frames - fewest_labels;
     memory_.positions[0].blank = broadcast<Doubles>(kFirstAlpha);
-    memory_.alpha_before(0)[0] = Doubles{};
+    memory_.alpha_before(0)[0] = memory_.alpha_before(0)[1] = Doubles{};
+  }
+
+  STERNWAY_INLINE EachInt is_running(int64_t frame) const {
+    return frames_ > static_cast<std::int32_t>(frame);
   }
 
   /// The labels that lie on some member's path at a frame.
   STERNWAY_INLINE int64_t first_label(int64_t frame) const { return max<int64_t>(frame - spare_frames_, 0); }
   STERNWAY_INLINE int64_t end_label(int64_t frame) const { return min(frame + 1, in_.shape.labels); }
 
-  /// Returns false once no member is likely to stay in range. The exponentials run a frame ahead of the
-  /// lattice, so that neither waits for the other.
+  /// Returns false once no member is likely to stay in range. Each step is taken for a batch of frames before
+  /// the next, so that none waits for the result of the one before.
   STERNWAY_INLINE bool forward() {
-    for (int64_t frame = 0; frame <= in_.shape.frames; ++frame) {
-      if (frame < in_.shape.frames) exponentiate(frame);
-      if (frame > 0) advance(frame - 1);
-      if (frame % 16 == 1 && all_lanes((in_range_ & is_on_course(frame)) == 0)) return false;
+    for (int64_t first = 0; first < in_.shape.frames; first += kBatchFrames) {
+      const int64_t end = min(first + kBatchFrames, in_.shape.frames);
+      for (int64_t frame = first; frame < end; ++frame) exponentiate(frame);
+      for (int64_t frame = first; frame < end; ++frame) add_up(frame);
+      for (int64_t frame = first; frame < end; ++frame) choose_scale(frame);
+      for (int64_t frame = first; frame + 2 <= end; frame += 2) advance<2>(frame);
+      if (end % 2 != 0) advance<1>(end - 1);
+      const bool is_due = first == 0 || end % 16 == 0;
+      if (is_due && all_lanes((in_range_ & is_on_course(end)) == 0)) return false;
     }
     return true;
   }
@@ -173,27 +98,23 @@ class GroupSolver {
     return convert_lanes<std::int32_t>(weight > power_of_two<Doubles>(biased));
   }
 
-  /// Fills a frame's cells and sums. Scores need no shift, since a sum out of range is noticed. A member that
-  /// has ended repeats its last row.
+  /// Fills a frame's cells. Scores need no shift, since a sum out of range is noticed. A member that has
+  /// ended repeats its last row.
   STERNWAY_INLINE void exponentiate(int64_t frame) const {
     const FrameCells cells = memory_.cells;
     const int64_t classes = in_.shape.classes;
     const int64_t ahead = kAhead * in_.score_stride;
     const ExpNearBlank rule{Floats{}};
-    const auto is_new = classes < kWidth ? first_lanes<Floats>(classes)
-                                         : ~first_lanes<Floats>(cells.last_vector - cells.last_classes);
-    EachFloat halves[kMembers];
     STERNWAY_UNROLL
     for (int first = 0; first < kMembers; first += kTogether) {
       float* const kept = memory_.cells_at(frame) + cells.row(first);
       const T* rows[kTogether];
       Floats values[kTogether];
-      Floats sums[kTogether];
       const auto take_exps = [&](int64_t at) __attribute__((always_inline)) {
         Floats powers[kTogether];
         rule.split(values, powers);
         STERNWAY_UNROLL
-        for (int i = 0; i < kTogether; ++i) store(kept + cells.row(i) + at, values[i] *= powers[i]);
+        for (int i = 0; i < kTogether; ++i) store(kept + cells.row(i) + at, values[i] * powers[i]);
       };
       STERNWAY_UNROLL
       for (int i = 0; i < kTogether; ++i) {
@@ -203,8 +124,6 @@ class GroupSolver {
         values[i] = classes < kWidth ? load_partial(rows[i], classes) : load(rows[i] + cells.last_classes);
       }
       take_exps(cells.last_vector);
-      STERNWAY_UNROLL
-      for (int i = 0; i < kTogether; ++i) sums[i] = keep(is_new, values[i]);
       for (int64_t at = 0; at < cells.last_vector; at += kWidth) {
         STERNWAY_UNROLL
         for (int i = 0; i < kTogether; ++i) {
@@ -212,12 +131,24 @@ class GroupSolver {
           values[i] = load(rows[i] + at);
         }
         take_exps(at);
-        STERNWAY_UNROLL
-        for (int i = 0; i < kTogether; ++i) sums[i] += values[i];
       }
-      STERNWAY_UNROLL
-      for (int i = 0; i < kTogether; ++i) halves[first + i] = low_half(sums[i]) + high_half(sums[i]);
     }
+  }
+
+  /// Sums each member's cells of a frame.
+  STERNWAY_INLINE void add_up(int64_t frame) const {
+    const FrameCells cells = memory_.cells;
+    const float* const kept = memory_.cells_at(frame);
+    Floats sums[kMembers];
+    STERNWAY_UNROLL
+    for (int m = 0; m < kMembers; ++m) sums[m] = keep(is_new_, load(kept + cells.row(m) + cells.last_vector));
+    for (int64_t at = 0; at < cells.last_vector; at += kWidth) {
+      STERNWAY_UNROLL
+      for (int m = 0; m < kMembers; ++m) sums[m] += load(kept + cells.row(m) + at);
+    }
+    EachFloat halves[kMembers];
+    STERNWAY_UNROLL
+    for (int m = 0; m < kMembers; ++m) halves[m] = low_half(sums[m]) + high_half(sums[m]);
     memory_.sums[memory_.index(frame)].sum = reduce_each(halves, Plus());
   }
 
@@ -230,44 +161,77 @@ class GroupSolver {
            ((factor >= Format<float>::kSmallestNormal) | (grad_scales_ == 0));
   }
 
-  /// Takes alpha over a frame. A member that has ended emits only blanks, with a probability of 1.
-  STERNWAY_INLINE void advance(int64_t frame) {
+  /// Fills the rest of a frame's sums. A member that has ended emits only blanks, with a probability of 1.
+  STERNWAY_INLINE void choose_scale(int64_t frame) {
     constexpr int kBias = Format<float>::kExponentBias;
     FrameSums& saved = memory_.sums[memory_.index(frame)];
     float* const cells = memory_.cells_at(frame);
-    const EachInt running = frames_ > static_cast<std::int32_t>(frame);
+    const EachInt running = is_running(frame);
     const auto one = broadcast<EachFloat>(1);
     const EachFloat sum = running ? (in_.from_logits ? saved.sum : one * kUnit) : one;
     product_ *= widen_floats(sum);
     const auto exponent = bits_as<BitsOf<EachFloat>>(convert_lanes<float>(product_)) >> 23;
     const EachFloat scale = power_of_two<EachFloat>(2 * kBias - exponent);
     product_ *= widen_floats(scale);
-    // A missing label is unlikely enough to add no weight, and likely enough to pass the check below.
+    // A missing label is unlikely enough to add no weight, and likely enough to pass the check of `advance`.
     store_bits(cells + memory_.cells.missing_labels(), sum * 0x1p-40F);
+    saved.label_scale = keep(running, scale);
+    saved.blank = running ? blank_.gather(cells) * scale : one;
+    in_range_ &= accepts(saved.sum) | ~running;
+  }
 
-    const EachFloat label_scale = keep(running, scale);
-    EachFloat smallest = saved.blank = running ? blank_.gather(cells) * scale : one;
-    const Doubles of_blank = widen_floats(smallest);
+  /// Takes alpha over `N` frames from `frame` on. Two share the loads and stores of each position.
+  template <int N>
+  STERNWAY_INLINE void advance(int64_t frame) {
+    struct {
+      const float* cells;
+      EachFloat* emissions;
+      Doubles* after;
+      EachFloat label_scale;
+      EachFloat smallest;
+      Doubles of_blank;
+      /// The alpha of the label on the left, before the frame.
+      Doubles left;
+    } steps[N];
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const FrameSums& saved = memory_.sums[memory_.index(frame + i)];
+      steps[i] = {.cells = memory_.cells_at(frame + i),
+                  .emissions = memory_.emissions_at(frame + i),
+                  .after = memory_.alpha_before(frame + i + 1),
+                  .label_scale = saved.label_scale,
+                  .smallest = saved.blank,
+                  .of_blank = widen_floats(saved.blank),
+                  .left = Doubles{}};
+    }
     const Doubles* const before = memory_.alpha_before(frame);
-    Doubles* const after = memory_.alpha_before(frame + 1);
-    EachFloat* const emissions = memory_.emissions + memory_.index(frame) * in_.shape.labels;
     Position* const positions = memory_.positions;
     const int64_t first = first_label(frame);
-    const int64_t end = end_label(frame);
-    Doubles left = first > 0 ? before[first - 1] : Doubles{};
+    const int64_t end = end_label(frame + N - 1);
+    if (first > 0) steps[0].left = before[first - 1];
     for (int64_t u = first; u < end; ++u) {
-      const EachFloat emission = positions[u].label.gather(cells) * label_scale;
-      const Doubles blank = positions[u].blank;
-      const Doubles label = before[u];
-      smallest = min(smallest, emission);
-      emissions[u] = emission;
-      after[u] = fma(positions[u].skip, left, label + blank) * widen_floats(emission);
-      positions[u].blank = (blank + left) * of_blank;
-      left = label;
+      const Emitter emitter = positions[u].label;
+      const Doubles skip = positions[u].skip;
+      Doubles blank = positions[u].blank;
+      Doubles label = before[u];
+      STERNWAY_UNROLL
+      for (auto& step : steps) {
+        const EachFloat emission = emitter.gather(step.cells) * step.label_scale;
+        const Doubles next_label = fma(skip, step.left, label + blank) * widen_floats(emission);
+        step.smallest = min(step.smallest, emission);
+        step.emissions[u] = emission;
+        blank = (blank + step.left) * step.of_blank;
+        step.left = label;
+        step.after[u] = label = next_label;
+      }
+      positions[u].blank = blank;
     }
-    after[end] = Doubles{};
-    positions[end].blank = (positions[end].blank + left) * of_blank;
-    in_range_ &= (accepts(saved.sum) & (smallest >= Format<float>::kSmallestNormal)) | ~running;
+    steps[N - 1].after[end] = steps[N - 1].after[end + 1] = Doubles{};
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) {
+      positions[end].blank = (positions[end].blank + steps[i].left) * steps[i].of_blank;
+      in_range_ &= (steps[i].smallest >= Format<float>::kSmallestNormal) | ~is_running(frame + i);
+    }
   }
 
   /// The alpha of each member's last blank and last label.
@@ -293,7 +257,7 @@ class GroupSolver {
     }
   }
 
-  /// Rows are written a frame behind the lattice, since a vector load would wait for its scalar stores.
+  /// Rows are written a step behind the lattice, since a vector load would wait for its scalar stores.
   STERNWAY_INLINE void backward(Doubles total) {
     Position* const positions = memory_.positions;
     for (int64_t u = 0; u <= in_.shape.labels; ++u) positions[u].blank = Doubles{};
@@ -303,43 +267,73 @@ class GroupSolver {
       positions[member.labels].blank[m] = 1 / total[m];
       if (member.labels > 0) positions[member.labels - 1].label_beta[m] = 1 / total[m];
     }
-    for (int64_t frame = in_.shape.frames; frame >= 0; --frame) {
-      if (frame > 0) retreat(frame - 1);
-      if (frame < in_.shape.frames) write_rows(frame);
+    // The frames are paired as on the way forward, since a pair has an alpha only for the labels it visited.
+    int64_t written = in_.shape.frames;
+    if (written % 2 != 0) retreat<1>(written - 1);
+    for (int64_t frame = written / 2 * 2; frame >= 0; frame -= 2) {
+      if (frame > 0) retreat<2>(frame - 2);
+      while (written > frame) write_rows(--written);
     }
   }
 
-  /// Takes beta back over a frame, and leaves in its cells the gradient times the frame's sum.
+  /// Takes beta back over `N` frames to `frame`, and leaves in the cells of each its gradient times its sum.
+  template <int N>
   STERNWAY_INLINE void retreat(int64_t frame) const {
-    FrameSums& saved = memory_.sums[frame];
-    float* const cells = memory_.cells_at(frame);
-    if (!in_.from_logits) {
-      saved.sum = broadcast<EachFloat>(1);
-      for (int64_t at = 0, end = memory_.cells.size(); at < end; at += kWidth) store(cells + at, Floats{});
-    }
-    const EachFloat sum = saved.sum;
-    const Doubles of_blank = widen_floats(saved.blank);
-    const Doubles* const alpha = memory_.alpha_before(frame + 1);
-    const EachFloat* const emissions = memory_.emissions + frame * in_.shape.labels;
+    struct {
+      float* cells;
+      const EachFloat* emissions;
+      const Doubles* alpha;
+      EachFloat minus_sum;
+      Doubles of_blank;
+      /// What flows from the position on the right into a label.
+      Doubles right;
+      /// The sum of the labels' posteriors.
+      Doubles of_labels;
+    } steps[N];
     Position* const positions = memory_.positions;
     const int64_t first = first_label(frame);
-    const int64_t end = end_label(frame);
-    // What flows from the position on the right into a label.
-    Doubles right = positions[end].blank *= of_blank;
-    Doubles of_labels{};
-    for (int64_t u = end - 1; u >= first; --u) {
-      Position& position = positions[u];
-      const Doubles posterior = position.label_beta * alpha[u];
-      const Doubles label = position.label_beta * widen_floats(emissions[u]);
-      const Doubles blank = position.blank * of_blank;
-      position.blank = blank + label;
-      position.label_beta = label + right;
-      right = fma(position.skip, label, blank);
-      of_labels += posterior;
-      position.label.subtract(cells, convert_lanes<float>(posterior) * sum);
+    const int64_t end = end_label(frame + N - 1);
+    STERNWAY_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const int64_t own = frame + N - 1 - i;
+      FrameSums& saved = memory_.sums[own];
+      float* const cells = memory_.cells_at(own);
+      if (!in_.from_logits) {
+        saved.sum = broadcast<EachFloat>(1);
+        for (int64_t at = 0, size = memory_.cells.size(); at < size; at += kWidth)
+          store(cells + at, Floats{});
+      }
+      steps[i] = {.cells = cells,
+                  .emissions = memory_.emissions_at(own),
+                  .alpha = memory_.alpha_before(own + 1),
+                  .minus_sum = -saved.sum,
+                  .of_blank = widen_floats(saved.blank),
+                  .right = positions[end].blank *= widen_floats(saved.blank),
+                  .of_labels = Doubles{}};
     }
-    if (first > 0) positions[first - 1].label_beta = right;
-    blank_.subtract(cells, convert_lanes<float>(max(Doubles{}, 1 - of_labels)) * sum);
+    for (int64_t u = end - 1; u >= first; --u) {
+      const Emitter emitter = positions[u].label;
+      const Doubles skip = positions[u].skip;
+      Doubles blank_beta = positions[u].blank;
+      Doubles label_beta = positions[u].label_beta;
+      STERNWAY_UNROLL
+      for (auto& step : steps) {
+        const Doubles posterior = label_beta * step.alpha[u];
+        const Doubles label = label_beta * widen_floats(step.emissions[u]);
+        const Doubles blank = blank_beta * step.of_blank;
+        blank_beta = blank + label;
+        label_beta = label + step.right;
+        step.right = fma(skip, label, blank);
+        step.of_labels += posterior;
+        emitter.add(step.cells, convert_lanes<float>(posterior) * step.minus_sum);
+      }
+      positions[u].blank = blank_beta;
+      positions[u].label_beta = label_beta;
+    }
+    if (first > 0) positions[first - 1].label_beta = steps[N - 1].right;
+    STERNWAY_UNROLL
+    for (const auto& step : steps)
+      blank_.add(step.cells, convert_lanes<float>(max(Doubles{}, 1 - step.of_labels)) * step.minus_sum);
   }
 
   STERNWAY_INLINE void write_rows(int64_t frame) const {
@@ -364,6 +358,10 @@ class GroupSolver {
 
   const Group<T>& in_;
   const GroupMemory memory_;
+  /// The lanes of a row's last vector that no other has.
+  const Int32s is_new_ = in_.shape.classes < kWidth
+                             ? first_lanes<Floats>(in_.shape.classes)
+                             : ~first_lanes<Floats>(memory_.cells.last_vector - memory_.cells.last_classes);
   Emitter blank_{};
   EachInt frames_{};
   EachFloat grad_scales_{};
