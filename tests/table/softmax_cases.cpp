@@ -289,7 +289,31 @@ void check_infinite_upstream(Trial& trial, const Dims& shape, int axis, DType dt
   trial.expect_close("logsumexp_grad", of_sums[0], reference::logsumexp_grad(x, finite, {axis}));
 }
 
+/// Results at both ends of the range in which they are reused, scores far below them, and upstream gradients
+/// of one extreme size.
+void check_logsumexp_grad_range(Trial& trial, const Dims& shape, int axis, double upstream_size) {
+  const Slices slices(shape, {axis});
+  Array x = trial.random.normal(shape, DType::float32);
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const double result = slices.slice[i] % 2 == 0 ? 15.5 : -15.5;
+    x.set(i, slices.place[i] == 0 ? result : result - 5 - static_cast<double>(slices.place[i] % 81));
+  }
+  const Array y = reference::logsumexp(x, {{axis}}).rounded_to(DType::float32);
+  const Array upstream = trial.random.normal(y.shape, DType::float32, upstream_size);
+  const auto grad = trial.run({x, y, upstream}, {{shape, DType::float32}}, [&](auto& in, auto&) {
+    return TensorArray{logsumexp_grad(in[0], in[1], in[2], {{axis}})};
+  });
+  trial.expect_close("x_grad", grad[0], reference::logsumexp_grad(x, upstream, {axis}));
+}
+
 void add_gradients(Table& table) {
+  for (const double size : {1e-30, 1e-16, 1.0, 1e36}) {
+    for (const int axis : {0, 1}) {
+      table.push_back({text("logsumexp/range/axis", axis, "/upstream", size), Size::small, [=](Trial& trial) {
+                         check_logsumexp_grad_range(trial, {83, 91}, axis, size);
+                       }});
+    }
+  }
   int64_t turn = 0;
   for (const Dims& shape : {Dims{5, 3}, Dims{37, 29}, Dims{4, 700}, Dims{3, 70'000}}) {
     for (const int axis : {0, 1}) {

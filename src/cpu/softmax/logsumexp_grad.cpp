@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "cpu/copy/copy.h"
 #include "cpu/parallel.h"
@@ -11,10 +12,22 @@
 namespace sternway::cpu {
 namespace {
 
-/// Below this, rounding y moves exp(x - y) by at most 8 units in the last place.
-constexpr int kLargestResult = 16;
-constexpr int64_t kLeastLines = 4;
+/// A task takes an exp for each column, which this many lines make cheap.
+constexpr int64_t kLeastLines = 8;
 constexpr int64_t kTaskElements = 32 << 10;
+
+/// Whether each y and g is in the range that `ExpLines` needs.
+template <class T>
+bool are_moderate(const T* y, const T* g, int64_t count) {
+  constexpr T kSmallest = std::numeric_limits<T>::min() * T{0x1p56};
+  int extreme = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const T size = std::abs(g[i]);
+    extreme |=
+        (std::abs(y[i]) < kLargestLogsumexp ? 0 : 1) | ((size < kSmallest ? 1 : 0) & (size > 0 ? 1 : 0));
+  }
+  return extreme == 0;
+}
 
 template <class T>
 bool try_lines(const KernelCall& call, int64_t extent, int64_t inner) {
@@ -24,26 +37,33 @@ bool try_lines(const KernelCall& call, int64_t extent, int64_t inner) {
   const bool per_line = inner == 1;
   const int64_t width = per_line ? extent : inner;
   const int64_t lines = per_line ? slices : extent;
-  if (width < loop.lanes || lines < kLeastLines) return false;
   const T* const y = call.inputs[1].data<const T>();
-  int too_large = 0;
-  for (int64_t i = 0; i < slices; ++i) too_large |= std::abs(y[i]) < kLargestResult ? 0 : 1;
-  if (too_large != 0) return false;
+  const T* const g = call.inputs[2].data<const T>();
+  // With fewer lines, the general route can divide each among the threads.
+  if (width < loop.lanes || lines < 4 || !are_moderate(y, g, slices)) return false;
 
   const bool streams = is_streamed(call.outputs[0].numel() * int64_t{sizeof(T)});
-  const int64_t step = round_up(ceil_div(kTaskElements, width), kLeastLines);
-  const int64_t per_slab = std::max<int64_t>(lines / step, 1);
-  const int64_t slabs = per_line ? 1 : slices / inner;
-  parallel_for(call.context, {slabs * per_slab, std::min(step, lines) * width / 2},
-               [&](int64_t item, std::byte* /*scratch*/) {
-                 const int64_t slab = item / per_slab;
-                 const int64_t first = item % per_slab * step;
-                 const int64_t origin = (slab * lines + first) * width;
-                 const int64_t slice = per_line ? first : slab * inner;
-                 loop.run({call.inputs[0].data<const T>() + origin, call.outputs[0].data<T>() + origin,
-                           item % per_slab + 1 == per_slab ? lines - first : step, width, y + slice,
-                           call.inputs[2].data<const T>() + slice, per_line, streams});
-               });
+  const int64_t step = std::min(lines, std::max(kTaskElements / width, per_line ? 4 : kLeastLines));
+  const int64_t per_slab = ceil_div(lines, step);
+  const Work work{.items = (per_line ? 1 : slices / inner) * per_slab,
+                  .nanoseconds_each = step * width / 3,
+                  .scratch_bytes = ((per_line ? step : width) + 2 * loop.lanes) * int64_t{sizeof(T)},
+                  .flush_subnormals = true};
+  parallel_for(call.context, work, [&](int64_t item, std::byte* scratch) {
+    const int64_t slab = item / per_slab;
+    const int64_t first = item % per_slab * step;
+    const int64_t origin = (slab * lines + first) * width;
+    const int64_t slice = per_line ? first : slab * inner;
+    loop.run({.x = call.inputs[0].data<const T>() + origin,
+              .x_grad = call.outputs[0].data<T>() + origin,
+              .lines = std::min(step, lines - first),
+              .width = width,
+              .y = y + slice,
+              .g = g + slice,
+              .per_line = per_line,
+              .streams = streams,
+              .factors = reinterpret_cast<T*>(scratch)});
+  });
   return true;
 }
 

@@ -4,7 +4,11 @@
 
 namespace sternway::cpu {
 
-/// x_grad = g * exp(x - y) on at least four contiguous lines of at least a vector each.
+/// Below this, rounding y moves exp(x - y) by at most 8 units in the last place.
+inline constexpr int kLargestLogsumexp = 16;
+
+/// x_grad = g * exp(x - y) on contiguous lines of at least a vector each. |y| is below `kLargestLogsumexp`,
+/// and a g that is not 0 is at least 2^56 times the smallest normal number.
 template <class T>
 struct ExpLines {
   const T* x;
@@ -17,6 +21,8 @@ struct ExpLines {
   bool per_line;
   /// Write x_grad past the cache.
   bool streams;
+  /// Scratch for as many elements as `y` has, and two vectors more.
+  T* factors;
 };
 
 template <class T>
