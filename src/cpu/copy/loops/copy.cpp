@@ -125,12 +125,12 @@ int64_t stream_joined_rows(const NarrowPieces& job) {
   return row;
 }
 
-/// Two blocks should stay in L1.
+/// A block should fit L1. Within that, more rows spread the cost of each visit to a piece.
 int64_t stream_joined_rows(const NarrowPieces& job) {
   static_assert(StagedStream::buffer_bytes(4 * kWidestStagedRow) <= kStageBytes);
   if (job.row_bytes < 128) return stream_joined_rows<64>(job);
-  if (job.row_bytes <= 1024) return stream_joined_rows<16>(job);
-  return job.row_bytes <= 2048 ? stream_joined_rows<8>(job) : stream_joined_rows<4>(job);
+  if (job.row_bytes <= 1024) return stream_joined_rows<32>(job);
+  return job.row_bytes <= 2048 ? stream_joined_rows<16>(job) : stream_joined_rows<4>(job);
 }
 
 /// Every piece visits a few rows in turn, which stay in L1 meanwhile. Nothing may spill from the last row.
