@@ -21,7 +21,8 @@ except ImportError as error:
 
 _Arguments = ParamSpec("_Arguments")
 
-_core: Any = paddle.base.core
+_base: Any = paddle.base
+_core = _base.core
 # Paddle 3.3 wraps the constructor in Python, which takes longer than a small kernel.
 _initialise_tensor = getattr(paddle, "original_init", paddle.Tensor.__init__)
 
@@ -84,7 +85,7 @@ def with_libraries_from(folder: Path, load: Callable[[], object]) -> None:
     """Calls `load` in dynamic mode, while Paddle looks in `folder` for the libraries that it opens."""
     _core._set_paddle_lib_path(str(folder))
     try:
-        with paddle.base.dygraph.guard(paddle.CPUPlace()):
+        with _base.dygraph.guard(paddle.CPUPlace()):
             load()
     finally:
         _core._set_paddle_lib_path(str(Path(paddle.__file__).parent / "libs"))
