@@ -169,3 +169,13 @@ def test_shapes_are_inferred_on_meta_past_32_bits():
     assert (loss.shape, loss.dtype, grad.shape, grad.dtype) == ((2,), "float32", (9, 2, 5), "bfloat16")
     ragged = sw.Ragged(sw.empty((3, 4), device="meta"), [0, 1, 3])
     assert sw.concat([ragged, ragged]).row_splits == [[0, 1, 3, 4, 6]]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", [16, 29, 100, 131])
+def test_equal_rows_get_equal_bits_wherever_they_stand(dtype, width):
+    for x, upstream in np.random.default_rng(width).standard_normal((20, 2, 1, width)).astype(dtype):
+        x, upstream = np.repeat(x, 7, 0), np.repeat(upstream, 7, 0)
+        y = sw.softmax(x)
+        for result in (y, sw.log_softmax(x), sw.logsumexp(x, 1), sw.softmax_grad(y, upstream)):
+            assert (result.numpy() == result.numpy()[0]).all()

@@ -69,7 +69,8 @@ class SingleRows {
   }
 
   /// Blocks are added up in double, so that the error does not grow with the length. The row `before` goes
-  /// out meanwhile, just ahead of where its terms are overwritten.
+  /// out meanwhile, just ahead of where its terms are overwritten. A short row is added up in the order of
+  /// `RowBundles`, so that its bits do not depend on whether it was left over from those.
   template <class Stream = NoStream>
   STERNWAY_INLINE Real sum_of_terms(int64_t row, V shift, Stream before = {}) const {
     constexpr int64_t kBlock = 128 * kStep;
@@ -79,9 +80,10 @@ class SingleRows {
     double total = 0;
     for (int64_t at = 0;; sum = V{}) {
       const int64_t end = min(at + kBlock, body_);
-      for (; at + 4 * kStep <= end; at += 4 * kStep) sum += terms_at<4>(row, at, shift, before);
+      const int64_t end_of_fours = length_ > kLongestShortRow ? end : 0;
+      for (; at + 4 * kStep <= end_of_fours; at += 4 * kStep) sum += terms_at<4>(row, at, shift, before);
       for (; at < end; at += kStep) sum += terms_at<1>(row, at, shift, before);
-      total += reduce_sum(sum);
+      total += sum_in_every_lane(sum)[0];
       if (at == body_) break;
     }
     before.write_up_to(length_);
