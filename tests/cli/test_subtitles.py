@@ -149,6 +149,7 @@ def srt_of(*cues):
             "a.srt",
             srt_of("<v Ann Lee>Hello there</v>", '<span class="a">You and<br>me</span>', "<c.x>Room</c> 6"),
         ),
+        ("a.srt", srt_of("<i >Hello there</i >", "<font red>You and me</font >", "Room 6")),
         ("a.srt", srt_of(*LINES).replace(",900\n", ",900 X1:5 X2:9")),
         (
             "a.smi",
@@ -168,6 +169,7 @@ def srt_of(*cues):
         "ttml",
         "dfxp",
         "tags",
+        "loose tags",
         "one line",
         "sami",
         "whisper",

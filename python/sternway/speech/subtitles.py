@@ -32,7 +32,9 @@ DFXP_NAMESPACE = re.compile(r"http://www\.w3\.org/2006/\d\d/ttaf1")
 TTML_NAMESPACE = "http://www.w3.org/ns/ttml"
 BROKEN_TIMES = re.compile(r"\d:\d.{0,12}-->|-->.{0,6}\d:\d")
 # SubRip has no escapes, so other text in angle brackets is not markup.
-SRT_TAG = re.compile(rf"{ANY_TAG.pattern}|<font [^<>]{{0,200}}>|\{{\\[^{{}}]{{0,200}}\}}", re.IGNORECASE)
+SRT_TAG = re.compile(
+    rf"{ANY_TAG.pattern}|</?(?:[ibus]|font) [^<>]{{0,200}}>|\{{\\[^{{}}]{{0,200}}\}}", re.IGNORECASE
+)
 VTT_TAG = re.compile(r"<rt>[^<]*</rt>|<[^<>\n]{0,200}>")
 # The markup that all formats share.
 STYLE_TAG = re.compile(r"<(/?)([ibu])>", re.IGNORECASE)
