@@ -58,13 +58,12 @@ class NgramModel:
             else:
                 with decompressed(file) as text:
                     self._native = _core._read_arpa(name, text.read)
-        self._path = os.path.abspath(name)
-        self._file = (self._path, status.st_size, status.st_mtime_ns)
+        self._file = (os.path.abspath(name), status.st_size, status.st_mtime_ns)
         _OPEN_MODELS.setdefault(self._file, self)
 
     @property
     def path(self) -> str:
-        return self._path
+        return self._file[0]
 
     @property
     def order(self) -> int:
@@ -100,4 +99,4 @@ class NgramModel:
         return self
 
     def __repr__(self) -> str:
-        return f"NgramModel({self._path!r})"
+        return f"NgramModel({self.path!r})"

@@ -144,10 +144,11 @@ def test_letter_case_may_differ(tmp_path, heard, meant, listed):
 @pytest.mark.parametrize("case", [str.lower, str.upper])
 @pytest.mark.parametrize("known_words", [None, ["we", "in", "may", "pay"]])
 def test_the_context_chooses_among_words_that_differ_in_case(tmp_path, case, known_words):
-    unigrams = "-99 <s>\n-1 </s>\n-1 we\n-1 in\n-3 May\n-5 MAY\n-3.1 may\n-2.5 pay"
-    bigrams = "-0.1 we may\n-0.2 in May"
-    arpa = f"\\data\\\nngram 1=8\nngram 2=2\n\\1-grams:\n{unigrams}\n\\2-grams:\n{bigrams}\n\\end\\\n"
-    (tmp_path / "model.arpa").write_text(arpa)
+    scores = {"<s>": -99, "</s>": -1, "we": -1, "in": -1, "May": -3, "MAY": -5, "may": -3.1, "pay": -2.5}
+    scores |= {"we may": -0.1, "in May": -0.2}
+    Model({tuple(ngram.split()): (score, 0) for ngram, score in scores.items()}).write(
+        tmp_path / "model.arpa"
+    )
     model, labels = sw.NgramModel(tmp_path / "model.arpa"), ["", " ", *case("weinmpay")]
     decoder = sw.CtcDecoder(labels, model, known_words=known_words, alpha=1, beta=0)
     for meant in ("we may", "in May"):

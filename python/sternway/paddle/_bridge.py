@@ -21,8 +21,6 @@ from sternway.paddle._private import (
     from_host_capsule,
 )
 
-_DLPACK_CPU = 1
-
 Rule = Callable[[Tensor, BackwardPass], Any]
 """From a result's gradient to its input's. That is on Paddle's graph if the pass creates one."""
 
@@ -46,8 +44,7 @@ def adopt(result: Any) -> Tensor:
     """
     if isinstance(result, Tensor):
         return result
-    is_on_host = result.__dlpack_device__()[0] == _DLPACK_CPU
-    return from_host_capsule(result.__dlpack__()) if is_on_host else paddle.from_dlpack(result)
+    return from_host_capsule(result.__dlpack__()) if result.device == "cpu" else paddle.from_dlpack(result)
 
 
 def records(x: Tensor) -> bool:

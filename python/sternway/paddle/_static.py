@@ -55,21 +55,24 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     return gaps - paddle.log(paddle.exp(gaps).sum(axis, keepdim=True))
 
 
-@_in_float32
-def logsumexp(x: Tensor, axis: int | Sequence[int] | None, keepdim: bool) -> Tensor:
-    axes = [axis] if isinstance(axis, int) else list(axis or range(x.ndim))
+def _logsumexp_keeping_axes(x: Tensor, axes: list[int]) -> Tensor:
     if paddle.is_complex(x):
         shift = _largest(paddle.real(x), axes).clip(min=-1e38).astype(x.dtype)
-        y = paddle.log(paddle.exp(x - shift).sum(axes, keepdim=True)) + shift
-        return y if keepdim or x.ndim == 0 else y.squeeze(axes)
+        return paddle.log(paddle.exp(x - shift).sum(axes, keepdim=True)) + shift
     if 0 in x.shape:  # which `max` refuses
-        return x.sum(axes, keepdim=keepdim) - float("inf")
+        return x.sum(axes, keepdim=True) - float("inf")
     largest = _largest(x, axes)
     shift = paddle.where(paddle.isfinite(largest), largest, paddle.zeros_like(largest))
     # A slice of -inf gets a sum of 1, so that its gradient is 0, and takes its result from `largest`.
     is_masked = largest == -float("inf")
     total = paddle.exp(x - shift).sum(axes, keepdim=True) + is_masked.astype(x.dtype)
-    y = paddle.log(total) + paddle.where(is_masked, largest, shift)
+    return paddle.log(total) + paddle.where(is_masked, largest, shift)
+
+
+@_in_float32
+def logsumexp(x: Tensor, axis: int | Sequence[int] | None, keepdim: bool) -> Tensor:
+    axes = [axis] if isinstance(axis, int) else list(axis or range(x.ndim))
+    y = _logsumexp_keeping_axes(x, axes)
     return y if keepdim or x.ndim == 0 else y.squeeze(axes)
 
 

@@ -69,7 +69,7 @@ def number_readings(engine: Any, written: str) -> list[str]:
     return list(dict.fromkeys(filter(None, readings)))
 
 
-def say_numbers(word: str, language: str, before: str = "") -> list[str]:
+def say_numbers(word: str, language: str, before: str) -> list[str]:
     """The word with its numbers and units in letters, in each likely way. Empty if the language is not known.
 
     `before` is the word before it.

@@ -108,10 +108,9 @@ def before_first_cue(text: str) -> tuple[str, bool]:
 def is_subrip(text: str) -> bool:
     """False for a transcript that has ranges of time among its words."""
     title, is_numbered = before_first_cue(text)
-    cues = (SRT_TIMES.match(line) for _, line in lines_with_two_times(text))
-    return all(cue and (is_numbered or not has_words(cue["rest"])) for cue in cues) and (
-        is_numbered or not has_words(title)
-    )
+    cues = [SRT_TIMES.match(line) for _, line in lines_with_two_times(text)]
+    stray_text = [title, *(cue["rest"] for cue in cues if cue)]
+    return all(cues) and (is_numbered or not any(map(has_words, stray_text)))
 
 
 def kind_of(text: str, name: str) -> str | None:

@@ -98,10 +98,12 @@ def parse_lines(text: str, name: str, classes: int) -> list[str]:
 def with_delimiter(tokens: list[str], blank: int, name: str) -> Vocabulary:
     """An alphabet needs a token between words. Where it has none of the usual ones, that is an underscore."""
     vocabulary = Vocabulary(tokens, blank)
+    if vocabulary.has_spaces:
+        return vocabulary
     texts = [piece.decode(errors="replace") for piece in vocabulary.pieces]
     letters = sum(len(text) == 1 and text.isalpha() for text in texts)
     is_alphabet = letters >= max(FEWEST_LETTERS, 0.6 * len(texts)) and not UNSPACED.search("".join(texts))
-    if vocabulary.has_spaces or not is_alphabet:
+    if not is_alphabet:
         return vocabulary
     if "_" in texts:
         return Vocabulary(tokens, blank, delimiter="_")
