@@ -6,6 +6,7 @@
 #include <cstring>
 #include <new>
 #include <optional>
+#include <random>
 #include <set>
 
 #include "buffer.h"
@@ -129,9 +130,14 @@ struct Unreached {
   std::set<std::string> names;
 };
 
+std::set<std::string>& unreached_names() {
+  static Unreached unreached;
+  return unreached.names;
+}
+
 /// Nothing if memory ran out, since more threads may need more scratch.
 std::optional<Outcome> outcome_of(std::span<const std::uint8_t> bytes, std::uint8_t poison, bool reverses) {
-  static Unreached unreached;
+  std::set<std::string>& unreached = unreached_names();
   const Host host(poison, reverses);
   const Profile profile;
   Operands make(bytes, poison);
@@ -143,8 +149,19 @@ std::optional<Outcome> outcome_of(std::span<const std::uint8_t> bytes, std::uint
   } catch (const Error&) {
     outcome.emplace_back();
   }
-  for (const OperatorTime& entry : profile.times()) unreached.names.erase(entry.op);
+  for (const OperatorTime& entry : profile.times()) unreached.erase(entry.op);
   return outcome;
+}
+
+/// Plays a fixed sequence of inputs until every operator has run. libFuzzer's own differ from run to run,
+/// whatever its seed, and a short run can miss an operator that only a second derivative calls.
+void reach_every_operator() {
+  std::mt19937 random(1);
+  std::vector<std::uint8_t> bytes(512);
+  for (int tries = 0; tries < 5000 && !unreached_names().empty(); ++tries) {
+    for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(random());
+    outcome_of(bytes, 0, false);
+  }
 }
 
 }  // namespace
@@ -163,6 +180,7 @@ void operator delete(void* block, std::size_t /*bytes*/) noexcept { std::free(bl
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
   if (sternway::skips_instruction_set()) std::_Exit(sternway::kSkipped);
+  sternway::fuzz::reach_every_operator();
   return 0;
 }
 
